@@ -159,10 +159,12 @@ func (kf *Keyfill) Start(ctx context.Context) error {
 	if kf.opts.LogLevel != "" {
 		args = append(args, "--log-level", kf.opts.LogLevel)
 	}
-	p, err := startProcess(kf.LogFile, kf.opts.Env, kf.opts.Binary, args...)
+	env := append([]string{fmt.Sprint("GOMEMLIMIT=", memoryLimit)}, kf.opts.Env...)
+	p, err := startProcess(kf.LogFile, env, kf.opts.Binary, args...)
 	if err != nil {
 		return err
 	}
+	go p.killAbove(memoryLimit)
 	if err := p.await(ctx, answersOK("http://"+kf.HealthAddr+"/readyz")); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -26,6 +27,8 @@ type process struct {
 	logFile string
 	done    chan struct{}
 	exitErr error // set before done is closed
+	// outOfMemory is the peak for which it was killed, if it was.
+	outOfMemory atomic.Int64
 }
 
 func startTool(dir, name string, args ...string) (*process, error) {
@@ -109,6 +112,9 @@ func (p *process) terminate() error {
 	case <-time.After(stopTimeout):
 		p.kill()
 		return fmt.Errorf("%s still ran %s after SIGTERM\n%s", p.name(), stopTimeout, p.logTail())
+	}
+	if peak := p.outOfMemory.Load(); peak > 0 {
+		return fmt.Errorf("%s was killed for taking %d MiB of memory", p.name(), peak>>20)
 	}
 	if p.exitErr != nil {
 		return fmt.Errorf("%s: %w\n%s", p.name(), p.exitErr, p.logTail())
