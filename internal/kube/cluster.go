@@ -85,9 +85,20 @@ func Connect(config *rest.Config, namespace string) (*Cluster, error) {
 	return &Cluster{
 		Client: client, Dynamic: dynamicClient, Namespace: namespace, address: address.String(), http: httpClient,
 		Namespaces: follow("namespaces", "", labels),
-		Secrets:    follow("secrets", "type!=helm.sh/release.v1", annotations),
+		Secrets:    follow("secrets", "type!=helm.sh/release.v1", summarizeSecret),
 		ConfigMaps: follow("configmaps", "", annotations),
 	}, nil
+}
+
+// summarizeSecret shows a terminating Secret as one that is never refreshed. Its annotations can be
+// written without admission, so nobody has checked their writer's access. The rest stays, as its
+// workloads and Pods still use it.
+func summarizeSecret(secret *metav1.PartialObjectMetadata) Annotations {
+	kept := Relevant(secret.Annotations)
+	if secret.DeletionTimestamp != nil && annotation.OptsIn(kept) {
+		kept[annotation.Refresh] = "never"
+	}
+	return kept
 }
 
 // Relevant drops every annotation that keyfill does not read. Others can be large, and
