@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +25,12 @@ import (
 // Annotations are those of an object's annotations that keyfill reads.
 type Annotations = map[string]string
 
+// Reloader's annotations on a Secret or ConfigMap.
+const (
+	ReloaderMatch  = "reloader.stakater.com/match"
+	ReloaderIgnore = "reloader.stakater.com/ignore"
+)
+
 // Labels are a namespace's labels.
 type Labels = map[string]string
 
@@ -34,9 +41,12 @@ type Cluster struct {
 	// Namespace is keyfill's own.
 	Namespace string
 
-	Namespaces          *mirror.Mirror[Labels]
+	// Namespaces has the labels only of those that have opted in.
+	Namespaces *mirror.Mirror[Labels]
+	// An entry of Secrets may be abridged. LoadSecret gives all of it.
 	Secrets, ConfigMaps *mirror.Mirror[Annotations]
 
+	secrets metadata.Getter
 	address string
 	http    *http.Client
 }
@@ -47,6 +57,7 @@ func Connect(config *rest.Config, namespace string) (*Cluster, error) {
 	// With a limiter, admissions would queue behind refreshes. Each controller bounds its own requests.
 	config.QPS = -1
 	config.WarningHandler, config.WarningHandlerWithContext = rest.NoWarnings{}, nil
+	config.Wrap(mirror.BoundPages)
 	if config.UserAgent == "" {
 		config.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
@@ -71,23 +82,40 @@ func Connect(config *rest.Config, namespace string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	follow := func(resource, selector string, keep func(*metav1.PartialObjectMetadata) map[string]string) *mirror.Mirror[map[string]string] {
-		return mirror.New(resource, metadataClient.Resource(corev1.SchemeGroupVersion.WithResource(resource)),
-			mirror.Options[*metav1.PartialObjectMetadata, map[string]string]{Summarize: keep, FieldSelector: selector})
+	core := func(resource string) metadata.Getter {
+		return metadataClient.Resource(corev1.SchemeGroupVersion.WithResource(resource))
 	}
-	annotations := func(object *metav1.PartialObjectMetadata) Annotations { return Relevant(object.Annotations) }
-	labels := func(namespace *metav1.PartialObjectMetadata) Labels {
-		if namespace.DeletionTimestamp != nil {
-			return nil // nothing in it is worth a refresh or a warning any more
-		}
-		return namespace.Labels
-	}
+	type options = mirror.Options[*metav1.PartialObjectMetadata, map[string]string]
 	return &Cluster{
-		Client: client, Dynamic: dynamicClient, Namespace: namespace, address: address.String(), http: httpClient,
-		Namespaces: follow("namespaces", "", labels),
-		Secrets:    follow("secrets", "type!=helm.sh/release.v1", summarizeSecret),
-		ConfigMaps: follow("configmaps", "", annotations),
+		Client: client, Dynamic: dynamicClient, Namespace: namespace, secrets: core("secrets"), address: address.String(), http: httpClient,
+		Namespaces: mirror.New("namespaces", core("namespaces"), options{Summarize: summarizeNamespace}),
+		ConfigMaps: mirror.New("configmaps", core("configmaps"), options{Summarize: summarizeConfigMap}),
+		Secrets: mirror.New("secrets", core("secrets"), options{
+			Summarize: summarizeSecret, Size: mirror.SizeOf, Abridge: abridgeSecret, FieldSelector: "type!=helm.sh/release.v1",
+		}),
 	}, nil
+}
+
+func summarizeNamespace(namespace *metav1.PartialObjectMetadata) Labels {
+	// Nothing in a terminating one is worth a refresh or a warning any more.
+	if namespace.DeletionTimestamp != nil || namespace.Labels[annotation.EnabledLabel] != "true" {
+		return nil
+	}
+	return namespace.Labels
+}
+
+// summarizeConfigMap keeps the only two annotations that mean something on a ConfigMap.
+func summarizeConfigMap(configMap *metav1.PartialObjectMetadata) Annotations {
+	var kept Annotations
+	for _, name := range []string{ReloaderMatch, ReloaderIgnore} {
+		if configMap.Annotations[name] == "true" {
+			if kept == nil {
+				kept = Annotations{}
+			}
+			kept[name] = "true"
+		}
+	}
+	return kept
 }
 
 // summarizeSecret shows a terminating Secret as one that is never refreshed. Its annotations can be
@@ -99,6 +127,27 @@ func summarizeSecret(secret *metav1.PartialObjectMetadata) Annotations {
 		kept[annotation.Refresh] = "never"
 	}
 	return kept
+}
+
+// abridgeSecret keeps enough to tell that the Secret was filled again, or is failing. It is never
+// empty, which would say that the Secret is none of keyfill's business.
+func abridgeSecret(all Annotations) Annotations {
+	start := func(text string) string { return strings.Clone(text[:min(len(text), 64)]) }
+	return Annotations{annotation.Revision: start(all[annotation.Revision]), annotation.Error: start(all[annotation.Error])}
+}
+
+// LoadSecret returns a Secret's entry in full, or nil. It asks the API server only for one that the mirror has abridged.
+func (c *Cluster) LoadSecret(ctx context.Context, name types.NamespacedName) (*mirror.Entry[Annotations], error) {
+	if entry := c.Secrets.Get(name); entry == nil || !entry.Abridged {
+		return entry, nil
+	}
+	live, err := c.secrets.Namespace(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return &mirror.Entry[Annotations]{NamespacedName: name, ResourceVersion: live.ResourceVersion, Summary: summarizeSecret(live)}, nil
 }
 
 // Relevant drops every annotation that keyfill does not read. Others can be large, and

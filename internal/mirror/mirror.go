@@ -7,7 +7,6 @@ package mirror
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,16 +16,15 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-const (
-	pageSize  = 100
-	keysIndex = "keys"
-)
+const keysIndex = "keys"
 
 // An Entry is an object's name and version, and its summary. It is shared, so never change one.
 type Entry[T any] struct {
 	types.NamespacedName
 	ResourceVersion string
 	Summary         T
+	// Abridged says that the summary was too large to hold. Whoever needs all of it reads the object live.
+	Abridged bool
 }
 
 // GetObjectMeta lets client-go read the name and version without each Entry holding an ObjectMeta.
@@ -49,6 +47,10 @@ type Source[L runtime.Object] interface {
 // Options say what to keep of each object O.
 type Options[O metav1.Object, T any] struct {
 	Summarize func(O) T
+	// Size and Abridge, if set, bound the memory of large summaries. Size estimates one's bytes,
+	// and Abridge makes a small one that stands in for it.
+	Size    func(T) int
+	Abridge func(T) T
 	// Keys, if set, lists what ByKey finds an entry under.
 	Keys          func(*Entry[T]) []string
 	FieldSelector string
@@ -65,7 +67,7 @@ func New[L runtime.Object, O metav1.Object, T any](resource string, source Sourc
 	if options.Keys != nil {
 		indexers[keysIndex] = func(object any) ([]string, error) { return options.Keys(object.(*Entry[T])), nil }
 	}
-	s := &summarizer[L, O, T]{source, options}
+	s := &summarizer[L, O, T]{source: source, Options: options}
 	listWatch := cache.ToListWatcherWithWatchListSemantics(
 		&cache.ListWatch{ListWithContextFunc: s.list, WatchFuncWithContext: s.watch}, s)
 	return &Mirror[T]{cache.NewSharedIndexInformerWithOptions(listWatch, &Entry[T]{},
@@ -146,53 +148,35 @@ func (m *Mirror[T]) Subscribe(ctx context.Context, handle func(Change[T])) error
 type summarizer[L runtime.Object, O metav1.Object, T any] struct {
 	source Source[L]
 	Options[O, T]
+	budget budget
 }
 
 // IsWatchListSemanticsUnSupported keeps the informer to paged lists, which every cluster has.
 func (*summarizer[L, O, T]) IsWatchListSemanticsUnSupported() bool { return true }
 
-func (s *summarizer[L, O, T]) entry(object O) *Entry[T] {
-	return &Entry[T]{
+func (s *summarizer[L, O, T]) entry(object O, event watch.EventType) *Entry[T] {
+	e := &Entry[T]{
 		NamespacedName:  types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()},
 		ResourceVersion: object.GetResourceVersion(),
 		Summary:         s.Summarize(object),
 	}
+	if s.Size != nil && !s.budget.charge(e.NamespacedName, s.Size(e.Summary)) {
+		e.Summary, e.Abridged = s.Abridge(e.Summary), true
+	}
+	if event == watch.Deleted {
+		s.budget.charge(e.NamespacedName, 0)
+	}
+	return e
 }
 
 func (s *summarizer[L, O, T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	s.budget.reset()
 	list := &metainternalversion.List{}
 	var err error
 	list.ResourceVersion, err = Each(ctx, s.source.List, metav1.ListOptions{FieldSelector: s.FieldSelector}, func(object O) {
-		list.Items = append(list.Items, s.entry(object))
+		list.Items = append(list.Items, s.entry(object, watch.Added))
 	})
 	return list, err
-}
-
-// Each visits the objects of a live list, holding one page at a time, and returns the list's version.
-func Each[L runtime.Object, O any](ctx context.Context, list func(context.Context, metav1.ListOptions) (L, error),
-	options metav1.ListOptions, visit func(O),
-) (string, error) {
-	options.Limit = pageSize
-	for {
-		page, err := list(ctx, options)
-		if err != nil {
-			return "", err
-		}
-		err = meta.EachListItem(page, func(item runtime.Object) error {
-			visit(item.(O))
-			return nil
-		})
-		if err != nil {
-			return "", err
-		}
-		header, err := meta.ListAccessor(page)
-		if err != nil {
-			return "", err
-		}
-		if options.Continue = header.GetContinue(); options.Continue == "" {
-			return header.GetResourceVersion(), nil
-		}
-	}
 }
 
 func (s *summarizer[L, O, T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -211,7 +195,7 @@ func (s *summarizer[L, O, T]) watch(ctx context.Context, options metav1.ListOpti
 		defer close(events)
 		for event := range upstream.ResultChan() {
 			if object, ok := event.Object.(O); ok && event.Type != watch.Error {
-				event.Object = s.entry(object)
+				event.Object = s.entry(object, event.Type)
 			}
 			select {
 			case events <- event:
