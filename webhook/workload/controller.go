@@ -19,6 +19,11 @@ import (
 
 const rolloutWorkers = 8
 
+type warning struct {
+	id     id
+	reason string
+}
+
 // A Controller rolls workloads. It runs on the leader.
 type Controller struct {
 	// Freshen brings a Secret up to what its stores held at a given time. Set it before Start.
@@ -33,15 +38,15 @@ type Controller struct {
 	mu sync.Mutex
 	// refreshed holds the version of each Secret in use that keyfill last wrote itself.
 	refreshed map[types.NamespacedName]string
-	// warned holds what each blocked workload was last told it lacks.
-	warned map[id]string
+	// warned holds what each workload was last told, for as long as it is true.
+	warned map[warning]string
 }
 
 // NewController returns a Controller that does nothing until Start.
 func NewController(observer *Observer, recorder events.EventRecorder) *Controller {
 	return &Controller{
 		observer: observer, index: observer.Index, events: recorder, queue: kube.NewQueue[id]("workloads"), pacer: newPacer(),
-		refreshed: map[types.NamespacedName]string{}, warned: map[id]string{},
+		refreshed: map[types.NamespacedName]string{}, warned: map[warning]string{},
 	}
 }
 
@@ -83,12 +88,18 @@ func (c *Controller) enqueue(ids []id) {
 func (c *Controller) workloadChanged(k kind, change mirror.Change[workload]) {
 	i := id{k, change.NamespacedName}
 	c.releaseIfOver(i, change.After)
-	if before, after := change.Before, change.After; before != nil && after != nil &&
-		before.Summary.generation == after.Summary.generation && before.Summary.owned == after.Summary.owned &&
-		before.Summary.uid == after.Summary.uid && maps.Equal(before.Summary.annotations, after.Summary.annotations) {
-		return // only its status
+	switch {
+	case change.After == nil:
+		c.queue.Add(i) // to forget it
+	case change.Before == nil || !sameButForStatus(change.Before, change.After):
+		c.enqueue([]id{i})
 	}
-	c.queue.Add(i)
+}
+
+func sameButForStatus(before, after *mirror.Entry[workload]) bool {
+	b, a := &before.Summary, &after.Summary
+	return !before.Abridged && !after.Abridged && b.uid == a.uid && b.generation == a.generation && b.owned == a.owned &&
+		b.stateRoom == a.stateRoom && maps.Equal(b.annotations, a.annotations)
 }
 
 func (c *Controller) releaseIfOver(i id, entry *mirror.Entry[workload]) {
@@ -100,7 +111,7 @@ func (c *Controller) releaseIfOver(i id, entry *mirror.Entry[workload]) {
 }
 
 func (c *Controller) namespaceChanged(change mirror.Change[kube.Labels]) {
-	if !change.Initial {
+	if !change.Initial && c.observer.Cluster.Enabled(change.Name) {
 		c.enqueue(c.index.find(func(m *mirror.Mirror[workload]) []*mirror.Entry[workload] { return m.InNamespace(change.Name) }))
 	}
 }
@@ -112,7 +123,7 @@ func (c *Controller) objectChanged(kind objectKind) func(mirror.Change[kube.Anno
 			delete(c.refreshed, change.NamespacedName)
 			c.mu.Unlock()
 		}
-		if !change.Initial {
+		if !change.Initial && c.observer.Cluster.Enabled(change.Namespace) {
 			c.enqueue(c.index.consumers(change.Namespace, object{kind, change.Name}))
 		}
 	}
@@ -132,8 +143,10 @@ func (c *Controller) Refreshed(secret types.NamespacedName, resourceVersion stri
 func (c *Controller) Record(ctx context.Context, secret types.NamespacedName) error {
 	used := object{secretKind, secret.Name}
 	for _, i := range c.index.consumers(secret.Namespace, used) {
-		entry := c.active(i)
-		if entry == nil {
+		entry, err := c.active(ctx, i)
+		if err != nil {
+			return err
+		} else if entry == nil {
 			continue
 		}
 		recorded := entry.Summary.state()
@@ -143,6 +156,9 @@ func (c *Controller) Record(ctx context.Context, secret types.NamespacedName) er
 		a, err := c.assess(ctx, i, entry)
 		if err == nil {
 			err = c.hold(ctx, a)
+		}
+		if isLimit(err) {
+			continue // its own reconcile warns of that
 		}
 		// A workload that cannot be written to must not keep its Secret from being refreshed.
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {

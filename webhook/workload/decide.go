@@ -24,6 +24,7 @@ type view struct {
 
 func (v *view) digest(key hashkey.Key, namespace string, data map[string][]byte) {
 	v.exists, v.digests = true, make(map[string]string, len(data))
+	v.keys = slices.Sorted(slices.Values(v.keys))
 	fields := []string{namespace, v.String()}
 	for _, name := range slices.Sorted(maps.Keys(data)) {
 		v.digests[name] = key.Digest("value", namespace, v.String(), name, string(data[name]))
@@ -36,7 +37,13 @@ func (v view) followsFilled() bool { return v.bare && v.filled != nil && len(v.f
 func (v view) followsAll() bool    { return v.whole || v.bare && !v.followsFilled() }
 
 func (v view) selects(key string) bool {
-	return v.followsAll() || slices.Contains(v.keys, key) || v.followsFilled() && slices.Contains(v.filled.Keys, key)
+	return v.followsAll() || among(v.keys, key) || v.followsFilled() && among(v.filled.Keys, key)
+}
+
+// among takes sorted keys, as those of a secret.Summary and of a view that exists are.
+func among(sorted []string, key string) bool {
+	_, found := slices.BinarySearch(sorted, key)
+	return found
 }
 
 func (v view) record() record {
@@ -46,7 +53,7 @@ func (v view) record() record {
 	case v.followsAll():
 		return record{All: v.all}
 	}
-	r := record{Keys: map[string]string{}, Filled: v.followsFilled()}
+	r := record{Keys: map[string]string{}, Filled: v.followsFilled(), whole: v.all}
 	for _, key := range v.keys {
 		r.Keys[key] = v.digests[key]
 	}
@@ -65,7 +72,7 @@ func (v view) lack() string {
 	}
 	for _, key := range v.requiredKeys {
 		if v.digests[key] == "" {
-			return fmt.Sprintf("key %q of %s", key, v.title())
+			return fmt.Sprintf("key %.253q of %s", key, v.title())
 		}
 	}
 	return ""
@@ -78,6 +85,8 @@ func (v view) changedSince(r record) bool {
 		return true
 	case r.Absent:
 		return !v.required && slices.ContainsFunc(slices.Collect(maps.Keys(v.digests)), v.selects)
+	case r.Sum != "":
+		return r.All != v.all && r.Sum != v.record().sum()
 	case r.All != "":
 		return r.All != v.all
 	}
@@ -91,8 +100,8 @@ func (v view) changedSince(r record) bool {
 }
 
 // rewritten reports whether keyfill gave one of these keys a value that it did not have before.
-func (v view) rewritten(among func(key string) bool) bool {
-	return slices.ContainsFunc(v.filled.Keys, func(key string) bool { return among(key) && !slices.Contains(v.filled.Kept, key) })
+func (v view) rewritten(counts func(key string) bool) bool {
+	return slices.ContainsFunc(v.filled.Keys, func(key string) bool { return counts(key) && !among(v.filled.Kept, key) })
 }
 
 // A decision is what a workload's record and the present call for.
@@ -107,6 +116,14 @@ type decision struct {
 }
 
 func (d decision) rolls() bool { return len(d.changed) > 0 && len(d.lacking) == 0 }
+
+func (d decision) changedObjects() map[object]bool {
+	objects := make(map[object]bool, len(d.changed))
+	for _, v := range d.changed {
+		objects[v.object] = true
+	}
+	return objects
+}
 
 func decide(keyID string, before state, views []view) decision {
 	d := decision{held: state{Version: stateVersion, HashKey: keyID, Uses: map[string]record{}}}

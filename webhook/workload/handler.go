@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -48,16 +49,31 @@ func NewHandler(observer *Observer, checkPods PodCheck) admit.Func {
 			return admit.Verdict{Warnings: admit.Warnings(append(problems, lintJob(next)...)...)}, nil
 		}
 		key, w := observer.Key(), summarize(&next.meta, next.template)
-		problems = append(problems, observer.lint(ctx, req.Namespace, next, &w)...)
-		decided, err := admitMarks(key, old, next, observer.policy(&w).rolls, func() ([]view, error) {
-			return observer.observe(ctx, key, req.Namespace, &w, everything)
-		})
-		return admit.Verdict{Patch: decided.patch(next), Warnings: admit.Warnings(append(problems, err)...)}, nil
+		observe := sync.OnceValues(func() ([]view, error) { return observer.observe(ctx, key, req.Namespace, &w, everything) })
+		problems = append(problems, observer.lint(req.Namespace, next, &w, observe)...)
+		decided, err := admitMarks(key, old, next, observer.policy(&w).rolls, observe)
+		// The API server drops the warnings past its own limit, so the gravest goes first.
+		return admit.Verdict{Patch: decided.patch(next), Warnings: admit.Warnings(append([]error{err}, problems...)...)}, nil
 	}
 }
 
 // admitMarks returns the marks that a workload is to be stored with. Its error is only a warning.
 func admitMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func() ([]view, error)) (marks, error) {
+	wanted, err := wantedMarks(key, old, next, rolls, observe)
+	// Marks that made the workload invalid would have kubectl apply --force delete it.
+	if wanted.stamp != "" && len(wanted.stamp) > roomFor(annotation.Revision, next.template.Annotations) {
+		return marks{}, errors.Join(err, errNoRoom)
+	}
+	if room := stateRoom(next.meta.Annotations); wanted.state != "" && len(wanted.state) > room {
+		var noRoom error
+		wanted.state, noRoom = parseState(wanted.state).within(room)
+		err = errors.Join(err, noRoom)
+	}
+	return wanted, err
+}
+
+// wantedMarks may return marks that were stored before, and no longer fit.
+func wantedMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func() ([]view, error)) (marks, error) {
 	var before marks
 	if old != nil {
 		before = old.marks()
@@ -73,14 +89,17 @@ func admitMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func()
 		}
 		return before, errUndo
 	}
-	if !rolls {
+	if !rolls || next.template == nil {
 		return marks{}, nil
 	}
 	views, err := observe()
-	if err != nil {
+	if isLimit(err) {
+		return marks{}, err
+	} else if err != nil {
 		return before, fmt.Errorf("the workload will be caught up later: %w", err)
 	}
-	return marks{stamp: revision(key, views), state: current(key.ID(), views).String()}, nil
+	state, err := current(key.ID(), views).within(stateRoom(next.meta.Annotations))
+	return marks{stamp: revision(key, views), state: state}, err
 }
 
 func (m marks) patch(to *manifest) []jsonpatch.Operation {

@@ -8,12 +8,14 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/keyfill/keyfill/internal/kube"
@@ -48,10 +50,17 @@ func NewIndex(cluster *kube.Cluster) *Index {
 }
 
 func follow[L runtime.Object, O metav1.Object](k kind, source mirror.Source[L], summarize func(O) workload) *mirror.Mirror[workload] {
-	return mirror.New(string(k), source, mirror.Options[O, workload]{Summarize: summarize, Keys: indexKeys})
+	return mirror.New(string(k), source, mirror.Options[O, workload]{
+		Summarize: summarize, Keys: indexKeys, Size: workload.size, Abridge: workload.abridged,
+	})
 }
 
 func summarizeUnstructured(u *unstructured.Unstructured) workload {
+	if template, _, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "template"); countDecodedItems(template) > maxTemplateItems {
+		w := summarize(&metav1.ObjectMeta{UID: u.GetUID(), Generation: u.GetGeneration(), Annotations: u.GetAnnotations()}, &corev1.PodTemplateSpec{})
+		w.hugeTemplate = true
+		return w
+	}
 	var r rollout
 	if runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &r) != nil {
 		return workload{} // its own controller cannot read it either
@@ -59,7 +68,22 @@ func summarizeUnstructured(u *unstructured.Unstructured) workload {
 	return summarizeRollout(&r)
 }
 
-// anyName stands for every object of a kind, for workloads with one of Reloader's patterns.
+// countDecodedItems is countItems for an unstructured value.
+func countDecodedItems(value any) (count int) {
+	switch value := value.(type) {
+	case map[string]any:
+		for _, field := range value {
+			count += countDecodedItems(field)
+		}
+	case []any:
+		for _, item := range value {
+			count += 1 + countDecodedItems(item)
+		}
+	}
+	return count
+}
+
+// anyName stands for every object of a kind, for workloads that are abridged or have one of Reloader's patterns.
 const anyName = "*"
 
 func indexKey(namespace string, o object) string { return namespace + "/" + o.String() }
@@ -70,7 +94,7 @@ func indexKeys(entry *mirror.Entry[workload]) []string {
 		keys = append(keys, indexKey(entry.Namespace, u.object))
 	}
 	for _, kind := range []objectKind{secretKind, configMapKind} {
-		if list := reloadList(kind); entry.Summary.annotations[list] != "" || entry.Summary.templateAnnotations[list] != "" {
+		if list := reloadList(kind); entry.Abridged || entry.Summary.annotations[list] != "" || entry.Summary.templateAnnotations[list] != "" {
 			keys = append(keys, indexKey(entry.Namespace, object{kind, anyName}))
 		}
 	}
@@ -169,6 +193,19 @@ func (x *Index) get(i id) *mirror.Entry[workload] {
 		return m.Get(i.NamespacedName)
 	}
 	return nil
+}
+
+// load is get, but reads an abridged workload live.
+func (x *Index) load(ctx context.Context, i id) (*mirror.Entry[workload], error) {
+	entry := x.get(i)
+	if entry == nil || !entry.Abridged {
+		return entry, nil
+	}
+	live, err := x.live(ctx, i)
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &mirror.Entry[workload]{NamespacedName: i.NamespacedName, ResourceVersion: live.version, Summary: live}, nil
 }
 
 func (x *Index) find(in func(*mirror.Mirror[workload]) []*mirror.Entry[workload]) []id {

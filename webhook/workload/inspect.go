@@ -163,7 +163,7 @@ func (c *census) named(k kind, name string) id {
 	return id{k, types.NamespacedName{Namespace: c.namespace, Name: name}}
 }
 
-func (c *census) usagesIn(all uses, kind, name string) []Usage {
+func (c *census) usagesIn(all []use, kind, name string) []Usage {
 	var usages []Usage
 	for _, u := range all {
 		if _, wanted := c.written[u.name]; wanted && u.kind == secretKind {
@@ -186,15 +186,15 @@ func (c *census) addPod(pod *corev1.Pod) {
 		owner = c.workloads[c.named(deploymentKind, owner.lender)]
 	}
 	w := summarizePod(pod, &owner)
-	direct := slices.Clone(w.uses)
+	all := usesOf(w.uses)
 	if rules := w.policy(true).reloader[secretKind]; len(rules.names) > 0 {
 		for secret := range c.written {
 			if rules.lists(secret) {
-				w.uses.of(object{secretKind, secret}).whole = true
+				all.of(object{secretKind, secret}).whole = true
 			}
 		}
 	}
-	usages := c.usagesIn(w.uses, kind, name)
+	usages := c.usagesIn(all.list, kind, name)
 	if len(usages) == 0 {
 		return
 	}
@@ -204,7 +204,7 @@ func (c *census) addPod(pod *corev1.Pod) {
 		usage.Pod, usage.Terminating, usage.Stamped, usage.Held = pod.Name, pod.DeletionTimestamp != nil, w.stamp() != "", held
 		c.shapes[shape] = append(c.shapes[shape], sighting{
 			Usage:        usage,
-			byReloader:   !slices.ContainsFunc(direct, func(u use) bool { return u.object == object{secretKind, usage.Secret} }),
+			byReloader:   all.index[object{secretKind, usage.Secret}] >= len(w.uses),
 			startedSince: w.stamp() == owner.stamp() && firstRead(pod).After(c.written[usage.Secret]),
 		})
 	}

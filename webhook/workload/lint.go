@@ -1,8 +1,8 @@
 package workload
 
 import (
-	"context"
 	"errors"
+	"slices"
 
 	"github.com/keyfill/keyfill/internal/annotation"
 )
@@ -44,27 +44,25 @@ func noEffect(m *manifest, why string) []error {
 	return problems
 }
 
-func (o *Observer) lint(ctx context.Context, namespace string, m *manifest, w *workload) []error {
+func (o *Observer) lint(namespace string, m *manifest, w *workload, observe func() ([]view, error)) []error {
 	problems := lintAnnotations(m)
 	reloader := o.policy(w).reloader
-	problems = append(append(problems, reloader[secretKind].problems...), reloader[configMapKind].problems...)
+	for _, kind := range []objectKind{secretKind, configMapKind} {
+		problems = append(append(problems, reloader[kind].pastLimit), reloader[kind].problems...)
+	}
 
 	watches, _ := parseWatches(m.meta.Annotations[annotation.Watch])
 	for _, item := range watches {
-		switch found, err := o.fetch(ctx, namespace, item.object); {
-		case err != nil:
-		case found == nil:
+		views, _ := observe() // the marks' warning has its error
+		switch i := slices.IndexFunc(views, func(v view) bool { return v.object == item.object }); {
+		case i < 0:
+		case !views[i].exists:
 			problems = append(problems, annotation.Problemf(annotation.Watch,
 				"%s does not exist in namespace %q; check its name, or ignore this if it is created later", item.title(), namespace))
-		case item.key != "" && !hasKey(found.data, item.key):
+		case item.key != "" && views[i].digests[item.key] == "":
 			problems = append(problems, annotation.Problemf(annotation.Watch,
 				"%s has no key %q; check its name, or ignore this if it is added later", item.title(), item.key))
 		}
 	}
 	return problems
-}
-
-func hasKey(data map[string][]byte, key string) bool {
-	_, ok := data[key]
-	return ok
 }

@@ -52,10 +52,37 @@ func decodeManifest(text []byte) (*manifest, error) {
 	if template == nil || document.Spec.WorkloadRef != nil {
 		return m, nil
 	}
+	if countItems(template) > maxTemplateItems {
+		return nil, errHugeTemplate
+	}
 	if err := kjson.Unmarshal(template, &m.template); err != nil {
 		return nil, fmt.Errorf("the Pod template cannot be read: %w", err)
 	}
 	return m, kjson.Unmarshal(template, &m.raw)
+}
+
+// countItems counts the items of every list in valid JSON. An empty list counts as one.
+func countItems(text []byte) int {
+	var open []byte
+	count, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '{':
+			open = append(open, c)
+		case c == '[':
+			open, count = append(open, c), count+1
+		case c == '}', c == ']':
+			open = open[:len(open)-1]
+		case c == ',' && open[len(open)-1] == '[':
+			count++
+		}
+	}
+	return count
 }
 
 func (m *manifest) marks() marks {

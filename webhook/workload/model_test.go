@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"sync/atomic"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -53,7 +54,11 @@ func viewsOf(key hashkey.Key, d *appsv1.Deployment, secrets map[string]texts) []
 		if data, ok := secrets[u.name]; ok {
 			found = filledSecret(data)
 		}
-		views = append(views, *w.policy(false).view(key, "ns", u, found))
+		v, err := w.policy(false).view(key, "ns", u, found, new(atomic.Int64))
+		if err != nil {
+			panic(err)
+		}
+		views = append(views, *v)
 	}
 	return views
 }

@@ -6,11 +6,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/hashkey"
@@ -19,8 +21,6 @@ import (
 	"github.com/keyfill/keyfill/webhook/secret"
 )
 
-const concurrentGets = 8
-
 // An Observer reads what workloads use. It always reads live: a cached Secret could be older than
 // a workload's record, and would then look like a change.
 type Observer struct {
@@ -28,6 +28,9 @@ type Observer struct {
 	Index   *Index
 	Key     func() hashkey.Key
 	Config  func() *config.Config
+
+	// observing bounds the views that a namespace has in the making, and reading the objects that it has in memory.
+	observing, reading slots
 }
 
 func (o *Observer) policy(w *workload) policy {
@@ -51,19 +54,44 @@ const (
 )
 
 func (o *Observer) observe(ctx context.Context, key hashkey.Key, namespace string, w *workload, how thoroughness) ([]view, error) {
+	if w.hugeTemplate {
+		return nil, errHugeTemplate
+	}
+	if len(w.uses) > maxObjects {
+		return nil, errTooManyObjects
+	}
+	release, err := o.observing.acquire(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	p := o.policy(w)
-	candidates := o.candidates(namespace, w, p)
+	candidates, err := o.candidates(ctx, namespace, w, p)
+	if err != nil {
+		return nil, err
+	}
 	views := make([]*view, len(candidates))
+	var keys atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(concurrentGets)
+	group.SetLimit(slotsPerNamespace)
 	for i, u := range candidates {
-		known := o.mirror(u.kind).Get(types.NamespacedName{Namespace: namespace, Name: u.name})
-		if how == followedOnly && known != nil && !p.follows(u, known.Summary, filled(namespace, u, known.Summary) != nil) {
-			continue
-		}
 		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			known := o.mirror(u.kind).Get(types.NamespacedName{Namespace: namespace, Name: u.name})
+			if how == followedOnly && known != nil && !known.Abridged && !p.follows(u, known.Summary, filled(namespace, u, known.Summary) != nil) {
+				return nil
+			}
+			release, err := o.reading.acquire(ctx, namespace)
+			if err != nil {
+				return err
+			}
+			defer release()
 			found, err := o.fetch(ctx, namespace, u.object)
-			views[i] = p.view(key, namespace, u, found)
+			if err == nil {
+				views[i], err = p.view(key, namespace, u, found, &keys)
+			}
 			return err
 		})
 	}
@@ -80,8 +108,8 @@ func (o *Observer) observe(ctx context.Context, key hashkey.Key, namespace strin
 }
 
 // candidates are the workload's uses, and the objects that Reloader's patterns name.
-func (o *Observer) candidates(namespace string, w *workload, p policy) uses {
-	all := slices.Clone(w.uses)
+func (o *Observer) candidates(ctx context.Context, namespace string, w *workload, p policy) ([]use, error) {
+	all := usesOf(w.uses)
 	for _, kind := range slices.Sorted(maps.Keys(p.reloader)) {
 		rules := p.reloader[kind]
 		if len(rules.names) == 0 {
@@ -92,18 +120,24 @@ func (o *Observer) candidates(namespace string, w *workload, p policy) uses {
 			names = append(names, entry.Name)
 		}
 		for recorded := range w.state().Uses { // a deleted one may come back
-			if name, ok := strings.CutPrefix(recorded, string(kind)+"/"); ok {
+			if name, ok := strings.CutPrefix(recorded, string(kind)+"/"); ok && canExist(name) {
 				names = append(names, name)
 			}
 		}
 		slices.Sort(names)
-		for _, name := range names {
+		for _, name := range slices.Compact(names) {
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
 			if rules.lists(name) {
 				all.of(object{kind, name}).whole = true
 			}
+			if len(all.list) > maxObjects {
+				return nil, errTooManyObjects
+			}
 		}
 	}
-	return slices.DeleteFunc(all, func(u use) bool { return u.name == "" || !p.mayFollow(u) })
+	return slices.DeleteFunc(all.list, func(u use) bool { return u.name == "" || !p.mayFollow(u) }), nil
 }
 
 // contents are a Secret's or ConfigMap's.
@@ -114,17 +148,29 @@ type contents struct {
 }
 
 // view returns nil for an object that is not followed. found is nil if it does not exist.
-func (p policy) view(key hashkey.Key, namespace string, u use, found *contents) *view {
+// keys counts those of all the workload's views.
+func (p policy) view(key hashkey.Key, namespace string, u use, found *contents, keys *atomic.Int64) (*view, error) {
 	v := &view{use: u}
 	if found == nil {
-		return v
+		return v, nil
 	}
 	v.version, v.filled = found.version, filled(namespace, u, found.annotations)
 	if !p.follows(u, found.annotations, v.filled != nil) {
-		return nil
+		return nil, nil
+	}
+	count := len(found.data)
+	if v.filled != nil {
+		count = max(count, len(v.filled.Keys), len(v.filled.Kept))
+	}
+	if keys.Add(int64(count)) > maxKeys {
+		return nil, errTooManyKeys
 	}
 	v.digest(key, namespace, found.data)
-	return v
+	return v, nil
+}
+
+func canExist(name string) bool {
+	return len(name) <= validation.DNS1123SubdomainMaxLength && len(validation.IsDNS1123Subdomain(name)) == 0
 }
 
 func filled(namespace string, u use, annotations map[string]string) *secret.Summary {
@@ -136,6 +182,9 @@ func filled(namespace string, u use, annotations map[string]string) *secret.Summ
 
 // fetch returns nil for an object that does not exist.
 func (o *Observer) fetch(ctx context.Context, namespace string, what object) (*contents, error) {
+	if !canExist(what.name) { // a volume can name anything, and the client would fail on it for ever
+		return nil, nil
+	}
 	core := o.Cluster.Client.CoreV1()
 	if what.kind == secretKind {
 		s, err := core.Secrets(namespace).Get(ctx, what.name, metav1.GetOptions{})

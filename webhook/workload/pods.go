@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -27,7 +26,11 @@ func (o *Observer) PodRevision(ctx context.Context, pod *corev1.Pod) (string, er
 	}
 	w, key := summarizePod(pod, &owner), o.Key()
 	views, err := o.observe(ctx, key, pod.Namespace, &w, followedOnly)
-	return revision(key, views), err
+	stamp := revision(key, views)
+	if stamp != "" && w.noStampRoom {
+		return "", errNoRoom
+	}
+	return stamp, err
 }
 
 // summarizePod leaves it to the workload what a Pod follows.
@@ -52,7 +55,7 @@ func (o *Observer) owner(ctx context.Context, pod *corev1.Pod) (workload, error)
 
 // withStamp takes the index's word for a workload only if it has this stamp there.
 func (o *Observer) withStamp(ctx context.Context, i id, stamp string) (workload, error) {
-	if entry := o.Index.get(i); entry != nil && entry.Summary.stamp() == stamp {
+	if entry := o.Index.get(i); entry != nil && !entry.Abridged && entry.Summary.stamp() == stamp {
 		return entry.Summary, nil
 	}
 	live, err := o.Index.live(ctx, i) // the index may be behind
@@ -117,8 +120,8 @@ type verdict struct {
 }
 
 func questionFor(pod *corev1.Pod, owner *workload) question {
-	q := question{Pod: kube.Relevant(pod.Annotations), Owner: owner.annotations, Owned: owner.owned}
-	for _, u := range podUses(&pod.Spec) {
+	q := question{Pod: relevant(pod.Annotations), Owner: owner.annotations, Owned: owner.owned}
+	for _, u := range podUses(&pod.Spec).list {
 		q.Uses = append(q.Uses, askedUse{u.kind, u.name, u.keys, u.whole, u.required, u.requiredKeys})
 	}
 	return q
@@ -130,8 +133,10 @@ func (q question) workload() workload {
 	for _, u := range q.Uses {
 		w.uses = append(w.uses, use{object: object{u.Kind, u.Name}, keys: u.Keys, whole: u.Whole, required: u.Required, requiredKeys: u.RequiredKeys})
 	}
-	w.uses.addCompanion(q.Pod)
-	w.uses.addWatches(q.Owner[annotation.Watch])
+	used := usesOf(w.uses)
+	used.addCompanion(q.Pod)
+	used.addWatches(q.Owner[annotation.Watch])
+	w.uses = used.list
 	return w
 }
 
@@ -145,11 +150,14 @@ func (o *Observer) Answer(ctx context.Context, namespace string, asked json.RawM
 	for i, q := range questions {
 		w := q.workload()
 		views, err := o.observe(ctx, key, namespace, &w, followedOnly)
-		if err != nil {
+		if isLimit(err) {
+			continue // nothing is followed
+		} else if err != nil {
 			return nil, fmt.Errorf("%w; try again", err)
 		}
 		before := w.state()
 		d := decide(key.ID(), before, views)
+		changed := d.changedObjects()
 		verdicts[i] = verdict{Current: w.stamp() != "" && w.stamp() == revision(key, views), Rolls: o.policy(&w).rolls, Lacking: d.lacking}
 		for _, v := range views {
 			if v.kind != secretKind || !v.exists {
@@ -157,8 +165,7 @@ func (o *Observer) Answer(ctx context.Context, namespace string, asked json.RawM
 			}
 			verdicts[i].Followed = append(verdicts[i].Followed, v.name)
 			_, recorded := before.Uses[v.String()]
-			changed := slices.ContainsFunc(d.changed, func(other view) bool { return other.object == v.object })
-			if recorded && before.HashKey == key.ID() && !changed && v.lack() == "" {
+			if recorded && before.HashKey == key.ID() && !changed[v.object] && v.lack() == "" {
 				verdicts[i].Unchanged = append(verdicts[i].Unchanged, v.name)
 			}
 		}

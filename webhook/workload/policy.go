@@ -31,7 +31,7 @@ func rolloutMode(annotations kube.Annotations) (mode string, err error) {
 	case mode == "false": // what YAML 1.1 makes of an unquoted off
 		return modeOff, nil
 	case set:
-		err = annotation.Problemf(annotation.Rollout, `%q is taken as managed; write managed, all or "off"`, text)
+		err = annotation.Problemf(annotation.Rollout, `%.100q is taken as managed; write managed, all or "off"`, text)
 	}
 	return modeManaged, err
 }
@@ -66,9 +66,9 @@ func (p policy) follows(u use, annotations kube.Annotations, filled bool) bool {
 	if u.watched {
 		return true
 	}
-	if !p.mayFollow(u) || p.reloader != nil && annotations[reloaderIgnore] == "true" {
+	if !p.mayFollow(u) || p.reloader != nil && annotations[kube.ReloaderIgnore] == "true" {
 		return false
 	}
 	rules := p.reloader[u.kind]
-	return filled || p.all || rules.auto || rules.lists(u.name) || rules.search && annotations[reloaderMatch] == "true"
+	return filled || p.all || rules.auto || rules.lists(u.name) || rules.search && annotations[kube.ReloaderMatch] == "true"
 }

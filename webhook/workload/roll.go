@@ -2,10 +2,11 @@ package workload
 
 import (
 	"context"
-	"slices"
-	"sync"
+	"errors"
+	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,6 +25,8 @@ const (
 	together = time.Second
 	// freshenWithin keeps a store that hangs from holding up a rollout for another's change.
 	freshenWithin = 3 * time.Second
+	// freshenAtOnce keeps one workload from booking up the pace that every refresh shares.
+	freshenAtOnce = 16
 )
 
 // An assessment is a decision for one version of a workload.
@@ -36,13 +39,15 @@ type assessment struct {
 }
 
 // active returns nil unless keyfill is to roll the workload.
-func (c *Controller) active(i id) *mirror.Entry[workload] {
-	entry := c.index.get(i)
-	if entry == nil || !c.observer.Cluster.Enabled(i.Namespace) || !c.observer.policy(&entry.Summary).rolls ||
-		entry.Summary.state().Version > stateVersion {
-		return nil
+func (c *Controller) active(ctx context.Context, i id) (*mirror.Entry[workload], error) {
+	if !c.observer.Cluster.Enabled(i.Namespace) {
+		return nil, nil
 	}
-	return entry
+	entry, err := c.index.load(ctx, i)
+	if entry == nil || !c.observer.policy(&entry.Summary).rolls || entry.Summary.state().Version > summedVersion {
+		return nil, err
+	}
+	return entry, nil
 }
 
 func (c *Controller) assess(ctx context.Context, i id, entry *mirror.Entry[workload]) (assessment, error) {
@@ -52,16 +57,52 @@ func (c *Controller) assess(ctx context.Context, i id, entry *mirror.Entry[workl
 }
 
 func (c *Controller) reconcile(ctx context.Context, i id) error {
-	entry, limit := c.active(i), c.observer.Config().Rollout.MaxConcurrent
+	limit := c.observer.Config().Rollout.MaxConcurrent
+	if known := c.index.get(i); known != nil && known.Summary.inert == "" {
+		if wait := c.pacer.stillQueued(i, limit); wait > 0 {
+			c.queue.AddAfter(i, wait)
+			return nil
+		}
+	}
+	entry, err := c.active(ctx, i)
+	if err != nil {
+		return err
+	}
 	if entry == nil {
 		c.pacer.done(i)
 		c.warnOfLack(assessment{id: i})
+		c.warn(assessment{id: i}, reasonLimit, "")
 		return nil
 	}
-	if wait := c.pacer.stillQueued(i, limit); wait > 0 && entry.Summary.inert == "" {
-		c.queue.AddAfter(i, wait)
+	err = c.follow(ctx, i, entry, limit)
+	switch a := (assessment{id: i, entry: entry}); {
+	case isLimit(err):
+		c.pacer.done(i)
+		c.warn(a, reasonLimit, err.Error())
 		return nil
+	case err == nil:
+		c.warn(a, reasonLimit, c.ignoredItems(&entry.Summary))
 	}
+	return err
+}
+
+// ignoredItems repeats admission's warning, which a workload that is older than its namespace's label never got.
+func (c *Controller) ignoredItems(w *workload) string {
+	var problems []error
+	if _, more := firstItems(w.annotations[annotation.Watch]); more {
+		problems = append(problems, tooManyItems(annotation.Watch))
+	}
+	reloader := c.observer.policy(w).reloader
+	for _, kind := range []objectKind{secretKind, configMapKind} {
+		problems = append(problems, reloader[kind].pastLimit)
+	}
+	if err := errors.Join(problems...); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func (c *Controller) follow(ctx context.Context, i id, entry *mirror.Entry[workload], limit int) error {
 	a, err := c.assess(ctx, i, entry)
 	if err != nil {
 		return err
@@ -72,6 +113,9 @@ func (c *Controller) reconcile(ctx context.Context, i id) error {
 		return c.hold(ctx, a)
 	}
 
+	if _, err := entry.Summary.encode(current(a.key.ID(), a.views)); err != nil {
+		return err
+	}
 	settled := c.pacer.settled(i, revision(a.key, a.views), c.settlingTime(a))
 	wait := time.Until(settled)
 	if wait <= 0 && entry.Summary.inert == "" {
@@ -88,11 +132,11 @@ func (c *Controller) reconcile(ctx context.Context, i id) error {
 
 // hold writes the record of a workload whose Pods stay as they are.
 func (c *Controller) hold(ctx context.Context, a assessment) error {
-	held := a.held.String()
-	if held == a.entry.Summary.annotations[annotation.State] {
-		return nil
+	held, err := a.entry.Summary.encode(a.held)
+	if err != nil || held == a.entry.Summary.annotations[annotation.State] {
+		return err
 	}
-	_, err := c.index.patch(ctx, a.id, kube.MetadataPatch{
+	_, err = c.index.patch(ctx, a.id, kube.MetadataPatch{
 		ResourceVersion: a.entry.ResourceVersion,
 		Own:             map[string]string{annotation.State: held},
 	})
@@ -102,8 +146,9 @@ func (c *Controller) hold(ctx context.Context, a assessment) error {
 // others are the workload's filled Secrets that have not changed yet.
 func (a assessment) others() []types.NamespacedName {
 	var names []types.NamespacedName
+	changed := a.changedObjects()
 	for _, v := range a.views {
-		if v.filled != nil && !slices.ContainsFunc(a.changed, func(changed view) bool { return changed.object == v.object }) {
+		if v.filled != nil && !changed[v.object] {
 			names = append(names, types.NamespacedName{Namespace: a.id.Namespace, Name: v.name})
 		}
 	}
@@ -112,7 +157,7 @@ func (a assessment) others() []types.NamespacedName {
 
 // settlingTime gives the rest of an apply time to arrive. keyfill's own refresh is no part of one.
 func (c *Controller) settlingTime(a assessment) time.Duration {
-	settle := c.observer.Config().Rollout.Settle.Duration
+	settle, others := c.observer.Config().Rollout.Settle.Duration, a.others()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, v := range a.changed {
@@ -120,7 +165,7 @@ func (c *Controller) settlingTime(a assessment) time.Duration {
 			return settle
 		}
 	}
-	if len(a.others()) > 0 {
+	if len(others) > 0 {
 		return min(settle, together)
 	}
 	return 0
@@ -139,10 +184,14 @@ func (c *Controller) freshenAndRoll(ctx context.Context, a assessment, settled t
 			return kube.Retry{Reason: "its Secrets changed again"}
 		}
 	}
+	state, err := a.entry.Summary.encode(current(a.key.ID(), a.views))
+	if err != nil {
+		return err
+	}
 	now := time.Now()
 	written, err := c.index.patch(ctx, a.id, kube.MetadataPatch{
 		ResourceVersion: a.entry.ResourceVersion,
-		Own:             map[string]string{annotation.State: current(a.key.ID(), a.views).String()},
+		Own:             map[string]string{annotation.State: state},
 		Template:        map[string]string{annotation.Revision: nextStamp(a.key, a.views, a.entry.Summary.stamp())},
 	})
 	if err != nil {
@@ -160,9 +209,10 @@ func (c *Controller) freshenAndRoll(ctx context.Context, a assessment, settled t
 func (c *Controller) freshen(ctx context.Context, secrets []types.NamespacedName, notBefore time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, freshenWithin)
 	defer cancel()
-	var wg sync.WaitGroup
+	var group errgroup.Group
+	group.SetLimit(freshenAtOnce)
 	for _, name := range secrets {
-		wg.Go(func() {
+		group.Go(func() error {
 			// A conflict is another writer's refresh, or a reason to look again.
 			err := c.Freshen(ctx, name, notBefore)
 			if apierrors.IsConflict(err) {
@@ -171,9 +221,10 @@ func (c *Controller) freshen(ctx context.Context, secrets []types.NamespacedName
 			if err != nil {
 				logf.FromContext(ctx).V(1).Info("Rolling without a fresh read", "secret", name.String(), "reason", err.Error())
 			}
+			return nil
 		})
 	}
-	wg.Wait()
+	_ = group.Wait() // none fails
 }
 
 func (c *Controller) announce(ctx context.Context, a assessment, inert string) {
@@ -191,18 +242,30 @@ func (c *Controller) announce(ctx context.Context, a assessment, inert string) {
 	}
 }
 
-// warnOfLack raises one event for as long as the same things are missing.
+const (
+	reasonBlocked = "RolloutBlocked"
+	reasonLimit   = "LimitExceeded"
+)
+
 func (c *Controller) warnOfLack(a assessment) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(a.lacking) == 0 || !a.gone && len(a.changed) == 0 {
-		delete(c.warned, a.id)
-		return
+	var message string
+	if len(a.lacking) > 0 && (a.gone || len(a.changed) > 0) {
+		message = fmt.Sprintf("Not rolling, as new Pods could not start without %s; restore it, or mark it optional", summarizeList(a.lacking))
 	}
-	if lacking := summarizeList(a.lacking); c.warned[a.id] != lacking {
-		c.warned[a.id] = lacking
-		c.events.Eventf(a.reference(), nil, corev1.EventTypeWarning, "RolloutBlocked", "Roll",
-			"Not rolling, as new Pods could not start without %s; restore it, or mark it optional", lacking)
+	c.warn(a, reasonBlocked, message)
+}
+
+// warn raises one event for as long as the message stays the same. An empty one ends the warning.
+func (c *Controller) warn(a assessment, reason, message string) {
+	about := warning{a.id, reason}
+	c.mu.Lock()
+	before := c.warned[about]
+	if c.warned[about] = message; message == "" {
+		delete(c.warned, about)
+	}
+	c.mu.Unlock()
+	if message != "" && message != before {
+		c.events.Eventf(a.reference(), nil, corev1.EventTypeWarning, reason, "Roll", "%s", message)
 	}
 }
 

@@ -30,10 +30,11 @@ func (o object) String() string { return string(o.kind) + "/" + o.name }
 
 // title is for messages.
 func (o object) title() string {
+	name := o.name[:min(len(o.name), validation.DNS1123SubdomainMaxLength)]
 	if o.kind == secretKind {
-		return "Secret " + o.name
+		return "Secret " + name
 	}
-	return "ConfigMap " + o.name
+	return "ConfigMap " + name
 }
 
 // A use is all the ways in which a workload uses one object.
@@ -51,14 +52,27 @@ type use struct {
 	companion bool
 }
 
-type uses []use
+// uses are in the order of their first mention.
+type uses struct {
+	list  []use
+	index map[object]int
+}
+
+func usesOf(list []use) *uses {
+	u := &uses{list: slices.Clone(list), index: make(map[object]int, len(list))}
+	for i, one := range list {
+		u.index[one.object] = i
+	}
+	return u
+}
 
 func (u *uses) of(o object) *use {
-	i := slices.IndexFunc(*u, func(existing use) bool { return existing.object == o })
-	if i < 0 {
-		i, *u = len(*u), append(*u, use{object: o})
+	i, known := u.index[o]
+	if !known {
+		i = len(u.list)
+		u.index[o], u.list = i, append(u.list, use{object: o})
 	}
-	return &(*u)[i]
+	return &u.list[i]
 }
 
 // add notes a use of some keys, or of the whole object if there are none.
@@ -80,8 +94,8 @@ func (u *uses) addItems(o object, optional *bool, items []corev1.KeyToPath) {
 }
 
 // podUses leaves out imagePullSecrets, which the kubelet reads afresh, and volumes that nothing mounts.
-func podUses(pod *corev1.PodSpec) uses {
-	var u uses
+func podUses(pod *corev1.PodSpec) *uses {
+	u := usesOf(nil)
 	mounted := map[string]bool{}
 	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range containers {
@@ -102,7 +116,7 @@ func podUses(pod *corev1.PodSpec) uses {
 // SecretsOf names the Secrets that a Pod's containers use.
 func SecretsOf(pod *corev1.PodSpec) []string {
 	var names []string
-	for _, u := range podUses(pod) {
+	for _, u := range podUses(pod).list {
 		if u.kind == secretKind {
 			names = append(names, u.name)
 		}
@@ -169,7 +183,11 @@ type watch struct {
 func parseWatches(text string) ([]watch, error) {
 	var watches []watch
 	var problems []error
-	for _, item := range annotation.List(text) {
+	items, more := firstItems(text)
+	if more {
+		problems = append(problems, tooManyItems(annotation.Watch))
+	}
+	for _, item := range items {
 		target, key, keyed := strings.Cut(item, "#")
 		w := watch{object{secretKind, strings.TrimSpace(target)}, strings.TrimSpace(key)}
 		if kind, name, found := strings.Cut(w.name, "/"); found {
@@ -178,7 +196,7 @@ func parseWatches(text string) ([]watch, error) {
 		if w.kind != secretKind && w.kind != configMapKind || len(validation.IsDNS1123Subdomain(w.name)) > 0 ||
 			keyed && len(validation.IsConfigMapKey(w.key)) > 0 {
 			problems = append(problems, annotation.Problemf(annotation.Watch,
-				"%q is ignored; write NAME, NAME#KEY or configmap/NAME, separated by commas", item))
+				"%.100q is ignored; write NAME, NAME#KEY or configmap/NAME, separated by commas", item))
 			continue
 		}
 		watches = append(watches, w)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
 )
 
 type kind string
@@ -46,8 +47,14 @@ func (i id) String() string { return string(i.kind) + " " + i.NamespacedName.Str
 type workload struct {
 	uid                              types.UID
 	generation                       int64
+	version                          string
 	annotations, templateAnnotations kube.Annotations
-	uses                             uses
+	uses                             []use
+	// stateRoom is the bytes that its state may take. noStampRoom says that its template's annotations are full.
+	stateRoom   int
+	noStampRoom bool
+	// hugeTemplate says that the template was not read.
+	hugeTemplate bool
 	// hasTemplate is false for a Rollout that borrows a Deployment's.
 	hasTemplate bool
 	// lender is that Deployment's name.
@@ -64,16 +71,56 @@ type workload struct {
 func (w *workload) stamp() string { return w.templateAnnotations[annotation.Revision] }
 func (w *workload) state() state  { return parseState(w.annotations[annotation.State]) }
 
+// encode returns a state as this workload can hold it.
+func (w *workload) encode(s state) (string, error) {
+	if len(s.Uses) > 0 && w.noStampRoom {
+		return "", errNoRoom
+	}
+	return s.within(w.stateRoom)
+}
+
+// size estimates the memory that a workload takes in the Index.
+func (w workload) size() int {
+	const perUse, perKey = 400, 32
+	size := mirror.SizeOf(w.annotations) + mirror.SizeOf(w.templateAnnotations)
+	for _, u := range w.uses {
+		size += perUse + 2*len(u.name)
+		for _, key := range u.keys {
+			size += perKey + len(key)
+		}
+	}
+	return size
+}
+
+// abridged keeps what pacing needs.
+func (w workload) abridged() workload {
+	w.annotations, w.templateAnnotations, w.uses = nil, nil, nil
+	return w
+}
+
+// relevant is kube.Relevant, less the items of a list that are past the limit.
+func relevant(annotations map[string]string) kube.Annotations {
+	kept := kube.Relevant(annotations)
+	for _, name := range []string{annotation.Watch, reloadList(secretKind), reloadList(configMapKind)} {
+		if text, ok := kept[name]; ok {
+			kept[name] = shortList(text)
+		}
+	}
+	return kept
+}
+
 func summarize(meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) workload {
 	w := workload{
-		uid: meta.UID, generation: meta.Generation, annotations: kube.Relevant(meta.Annotations),
+		uid: meta.UID, version: meta.ResourceVersion, generation: meta.Generation, annotations: relevant(meta.Annotations), stateRoom: stateRoom(meta.Annotations),
 		owned: metav1.GetControllerOfNoCopy(meta) != nil, hasTemplate: template != nil,
 	}
+	used := usesOf(nil)
 	if template != nil {
-		w.templateAnnotations, w.uses = kube.Relevant(template.Annotations), podUses(&template.Spec)
-		w.uses.addCompanion(template.Annotations)
+		w.templateAnnotations, w.noStampRoom, used = relevant(template.Annotations), !stampFits(template.Annotations), podUses(&template.Spec)
+		used.addCompanion(template.Annotations)
 	}
-	w.uses.addWatches(meta.Annotations[annotation.Watch])
+	used.addWatches(w.annotations[annotation.Watch])
+	w.uses = used.list
 	for _, entry := range meta.ManagedFields {
 		if entry.Manager == annotation.FieldManager && entry.Time != nil && entry.FieldsV1 != nil &&
 			bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(annotation.Revision)) {
@@ -144,7 +191,9 @@ func summarizeRollout(r *rollout) workload {
 		template, lender = nil, r.Spec.WorkloadRef.Name
 	}
 	w := summarize(&r.ObjectMeta, template)
-	w.lender = lender
+	if canExist(lender) { // the CRD takes any text
+		w.lender = lender
+	}
 	w.complete = r.Status.ObservedGeneration == strconv.FormatInt(r.Generation, 10) && r.Status.Phase == "Healthy"
 	if r.Spec.Paused {
 		w.inert = inertPaused
