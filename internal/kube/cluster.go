@@ -147,7 +147,9 @@ func (c *Cluster) LoadSecret(ctx context.Context, name types.NamespacedName) (*m
 	} else if err != nil {
 		return nil, err
 	}
-	return &mirror.Entry[Annotations]{NamespacedName: name, ResourceVersion: live.ResourceVersion, Summary: summarizeSecret(live)}, nil
+	return &mirror.Entry[Annotations]{
+		NamespacedName: name, ResourceVersion: live.ResourceVersion, Terminating: live.DeletionTimestamp != nil, Summary: summarizeSecret(live),
+	}, nil
 }
 
 // Relevant drops every annotation that keyfill does not read. Others can be large, and

@@ -22,6 +22,7 @@ const keysIndex = "keys"
 type Entry[T any] struct {
 	types.NamespacedName
 	ResourceVersion string
+	Terminating     bool
 	Summary         T
 	// Abridged says that the summary was too large to hold. Whoever needs all of it reads the object live.
 	Abridged bool
@@ -158,6 +159,7 @@ func (s *summarizer[L, O, T]) entry(object O, event watch.EventType) *Entry[T] {
 	e := &Entry[T]{
 		NamespacedName:  types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()},
 		ResourceVersion: object.GetResourceVersion(),
+		Terminating:     object.GetDeletionTimestamp() != nil,
 		Summary:         s.Summarize(object),
 	}
 	if s.Size != nil && !s.budget.charge(e.NamespacedName, s.Size(e.Summary)) {

@@ -193,6 +193,14 @@ func TestHugeTemplateIsNotDecoded(t *testing.T) {
 	}
 }
 
+func TestHugeQuestionIsNotDecoded(t *testing.T) {
+	asked := json.RawMessage(`[{"uses":[` + strings.Repeat("{},", maxQuestionItems) + `{}]}]`)
+	var err error
+	if used := allocatedBy(func() { _, err = new(Observer).Answer(t.Context(), "ns", asked) }); err == nil || used > 1<<20 {
+		t.Errorf("got the error %v, for %d bytes", err, used)
+	}
+}
+
 func TestTooManyObjectsOrKeysAreNotRead(t *testing.T) {
 	var sources []corev1.EnvFromSource
 	for _, name := range numbered("s%d", maxObjects+1) {

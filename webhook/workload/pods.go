@@ -85,6 +85,9 @@ func ownerOf(pod *corev1.Pod) (id, bool) {
 // questionsAtOnce keeps an answer well within an admission's time.
 const questionsAtOnce = 20
 
+// maxQuestionItems is checked before decoding, as maxTemplateItems is.
+const maxQuestionItems = 4 * maxTemplateItems
+
 // A question asks whether Pods of one shape are current, which takes the hash key to tell.
 // Commands of other releases send it, so its JSON may only grow.
 type question struct {
@@ -142,6 +145,9 @@ func (q question) workload() workload {
 
 // Answer is the server's half of Inspect. It gives away no digest.
 func (o *Observer) Answer(ctx context.Context, namespace string, asked json.RawMessage) (json.RawMessage, error) {
+	if json.Valid(asked) && countItems(asked) > maxQuestionItems {
+		return nil, fmt.Errorf("the Pods that are asked about use more than %d objects and keys in all; ask about fewer Secrets", maxQuestionItems)
+	}
 	var questions []question
 	if json.Unmarshal(asked, &questions) != nil || len(questions) > questionsAtOnce {
 		return nil, fmt.Errorf("the question is not a list of at most %d Pods; use a keyfill command of the server's release", questionsAtOnce)

@@ -92,9 +92,12 @@ func (w workload) size() int {
 	return size
 }
 
-// abridged keeps what pacing needs.
+// abridged keeps what pacing needs, and a template's references if they are few: they keep its companion from being collected.
 func (w workload) abridged() workload {
-	w.annotations, w.templateAnnotations, w.uses = nil, nil, nil
+	w.annotations, w.uses = nil, nil
+	if mirror.SizeOf(w.templateAnnotations) > 6<<10 {
+		w.templateAnnotations = nil
+	}
 	return w
 }
 
