@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/keyfill/keyfill/internal/english"
 	"github.com/keyfill/keyfill/internal/kube"
 	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/internal/status"
 	"github.com/keyfill/keyfill/resolver/store"
 )
 
@@ -41,15 +41,18 @@ check the configuration alone.`,
 		case configFile == "" && options.Resolve:
 			return errors.New("--resolve needs to know the stores; add --config FILE")
 		}
-		documents, findings, err := manifest.Read(paths, command.InOrStdin())
-		if err != nil {
+		in, err := manifest.Read(paths, command.InOrStdin(), check.Holds)
+		var text []byte
+		if err == nil && configFile != "" {
+			text, err = manifest.ReadFile(configFile)
+		}
+		if refusal, ok := errors.AsType[*manifest.LimitError](err); ok {
+			return printReport(command, *format, check.Report{Findings: []manifest.Finding{refusal.Finding}}, "nothing")
+		} else if err != nil {
 			return err
 		}
+		findings := in.Findings
 		if configFile != "" {
-			text, err := os.ReadFile(configFile)
-			if err != nil {
-				return err
-			}
 			var mistakes []manifest.Finding
 			options.Config, mistakes = check.Configuration(configFile, text)
 			findings = append(mistakes, findings...)
@@ -58,12 +61,12 @@ check the configuration alone.`,
 			options.Environment = storeEnvironment(cluster)
 		}
 		options.Namespace = cmp.Or(cluster.overrides.Context.Namespace, "default")
-		report, err := check.Manifests(command.Context(), documents, options)
+		report, err := check.Manifests(command.Context(), in, options)
 		if err != nil {
 			return failure{err}
 		}
 		if len(findings) > 0 {
-			report.Findings = append(findings, report.Findings...)
+			report.Findings = manifest.Append(findings, report.Findings...)
 		}
 		checked := english.Count(report.Checked, "object")
 		if len(paths) == 0 {
@@ -107,6 +110,6 @@ func printReport(command *cobra.Command, format output, report check.Report, che
 // printFindings puts label after each FILE:LINE:.
 func printFindings(out io.Writer, colour, label string, findings []manifest.Finding) {
 	for _, f := range findings {
-		_, _ = fmt.Fprintln(out, paint(out, colour, fmt.Sprintf("%s:%d:%s", f.File, f.Line, label)), f.Message)
+		_, _ = fmt.Fprintln(out, paint(out, colour, fmt.Sprintf("%s:%d:%s", status.Printable(f.File), f.Line, label)), status.Printable(f.Message))
 	}
 }

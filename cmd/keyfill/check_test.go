@@ -198,3 +198,15 @@ func TestCheckMisuse(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckPrintsNoControlCharacterOfAManifest(t *testing.T) {
+	stdout, status := runCheck(t, `{apiVersion: v1, kind: "A\e[2J\nB", metadata: {annotations: {keyfill.io/from: a}}}`, "-")
+	wantFindings(t, stdout, status, [2]string{"1", "has no effect on a A [2J B"})
+}
+
+func TestCheckListsALimitedNumberOfFindings(t *testing.T) {
+	stdout, _ := runCheck(t, strings.Repeat("---\n{a: 1, a: 2}\n", 10_050), "-")
+	if lines := strings.Split(strings.TrimSpace(stdout), "\n"); len(lines) != 10_001 || !strings.Contains(lines[10_000], "the limit for one run is 10000") {
+		t.Errorf("got %d lines, the last of them %s", len(lines), lines[len(lines)-1])
+	}
+}

@@ -70,39 +70,49 @@ func (m *migrateFlags) run(command *cobra.Command, paths []string) error {
 	if err := m.validate(paths); err != nil {
 		return err
 	}
-	documents, unreadable, err := manifest.Read(paths, command.InOrStdin())
-	if err != nil {
+	report, err := m.convert(command, paths)
+	if refusal, ok := errors.AsType[*manifest.LimitError](err); ok {
+		report = &migrate.Report{Objects: []*migrate.Object{}, Findings: []manifest.Finding{refusal.Finding}, Notes: []manifest.Finding{}}
+	} else if err != nil {
 		return err
 	}
-	if len(documents)+len(unreadable) == 0 && (m.verify || m.configOut != "") {
+	return m.print(command, report)
+}
+
+func (m *migrateFlags) convert(command *cobra.Command, paths []string) (*migrate.Report, error) {
+	in, err := manifest.Read(paths, command.InOrStdin(), migrate.Holds)
+	if err != nil {
+		return nil, err
+	}
+	if in.Objects+len(in.Findings) == 0 && (m.verify || m.configOut != "") {
 		// After a failed export, success would pass for "nothing differs".
-		return errors.New("the input holds no Kubernetes object; check the PATH, or the command that feeds it")
+		return nil, errors.New("the input holds no Kubernetes object; check the PATH, or the command that feeds it")
 	}
 	m.options.Namespace = cmp.Or(m.cluster.overrides.Context.Namespace, "default")
 	var client *typedcorev1.CoreV1Client
 	if m.verify {
 		if client, err = m.connect(); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	report, err := migrate.Convert(command.Context(), documents, m.options)
+	report, err := migrate.Convert(command.Context(), in, m.options)
 	if err != nil {
-		return failure{err}
+		return nil, failure{err}
 	}
-	report.Findings = slices.Insert(report.Findings, 0, unreadable...)
+	report.Findings = slices.Insert(report.Findings, 0, in.Findings...)
 	if m.configOut == "" {
 		report.NoteConfig()
 	} else if text, err := report.Config(); err != nil {
-		return failure{err}
+		return nil, failure{err}
 	} else if err := migrate.Save(m.configOut, text); err != nil {
-		return fmt.Errorf("--config-out: %w", err)
+		return nil, fmt.Errorf("--config-out: %w", err)
 	}
 	if m.verify {
 		if err := report.Verify(command.Context(), client); err != nil {
-			return failure{err}
+			return nil, failure{err}
 		}
 	}
-	return m.print(command, report)
+	return report, nil
 }
 
 func (m *migrateFlags) connect() (*typedcorev1.CoreV1Client, error) {

@@ -46,16 +46,19 @@ type Checker struct {
 	labels map[string]map[string]string
 }
 
+// Holds reports whether Manifests needs a document to judge others.
+func Holds(d manifest.Document) bool { return d.APIVersion == "v1" && d.Kind == "Namespace" }
+
 // Manifests checks each document, and returns the findings in the order of the files.
-func Manifests(ctx context.Context, documents []manifest.Document, options Options) (Report, error) {
+func Manifests(ctx context.Context, in *manifest.Input, options Options) (Report, error) {
 	c, err := New(options)
 	if err != nil {
 		return Report{}, err
 	}
 	defer c.Close()
-	for _, d := range documents {
+	for _, d := range in.Held {
 		var namespace corev1.Namespace
-		if d.APIVersion == "v1" && d.Kind == "Namespace" && d.Decode(&namespace) == nil {
+		if Holds(d) && d.Decode(&namespace) == nil {
 			c.labels[d.Name] = map[string]string{corev1.LabelMetadataName: d.Name}
 			for name, value := range namespace.Labels {
 				c.labels[d.Name][name] = value
@@ -63,9 +66,12 @@ func Manifests(ctx context.Context, documents []manifest.Document, options Optio
 		}
 	}
 	report := Report{Findings: []manifest.Finding{}}
-	for _, d := range documents {
+	for d := range in.All {
+		if ctx.Err() != nil {
+			return Report{}, ctx.Err()
+		}
 		if findings, checked := c.Document(ctx, d); checked {
-			report.Checked, report.Findings = report.Checked+1, append(report.Findings, findings...)
+			report.Checked, report.Findings = report.Checked+1, manifest.Append(report.Findings, findings...)
 		}
 	}
 	return report, nil
@@ -104,7 +110,7 @@ func (c *Checker) Document(ctx context.Context, d manifest.Document) (findings [
 	if !places.mentionKeyfill() {
 		return nil, false
 	}
-	if findings = places.unquoted(); len(findings) == 0 {
+	if findings = slices.Concat(places.unquoted(), places.oversized()); len(findings) == 0 {
 		findings = places.locate(c.check(ctx, d, places))
 	}
 	slices.SortStableFunc(findings, func(a, b manifest.Finding) int { return cmp.Compare(a.Line, b.Line) })

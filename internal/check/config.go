@@ -41,7 +41,7 @@ func Configuration(file string, text []byte) (*config.Config, []manifest.Finding
 		} else if match := fieldIn.FindStringSubmatch(finding.Message); match != nil {
 			finding.Line = root.Line(strings.FieldsFunc(strings.Join(match[1:], ""), func(r rune) bool { return strings.ContainsRune(".[]", r) })...)
 		}
-		findings = append(findings, finding)
+		findings = manifest.Append(findings, finding)
 	}
 	return parsed, findings
 }

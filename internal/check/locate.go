@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
@@ -18,6 +19,8 @@ import (
 type places struct {
 	document    manifest.Document
 	annotations []entry
+	// overLimit is the first annotation that takes its map past the API server's limit.
+	overLimit *yaml.Node
 }
 
 type entry struct{ key, value *yaml.Node }
@@ -29,8 +32,12 @@ func placesOf(d manifest.Document) places {
 	}
 	for _, path := range paths {
 		if node := d.Find(append(path, "metadata", "annotations")...); node != nil && node.Kind == yaml.MappingNode {
+			size := 0
 			for pair := range slices.Chunk(node.Content, 2) {
 				p.annotations = append(p.annotations, entry{pair[0], pair[1]})
+				if size += len(pair[0].Value) + len(pair[1].Value); size > apivalidation.TotalAnnotationSizeLimitB && p.overLimit == nil {
+					p.overLimit = pair[0]
+				}
 			}
 		}
 	}
@@ -55,12 +62,20 @@ func (p places) unquoted() []manifest.Finding {
 		case tag == "!!null", tag == "!!timestamp":
 		case tag == "!!str" && (e.value.Style != 0 || !slices.Contains(oldBooleans, strings.ToLower(e.value.Value))):
 		case e.value.Kind == yaml.ScalarNode:
-			findings = append(findings, p.at(e.key.Line, annotation.Problemf(e.key.Value, "is not text; put quotes around its value")))
+			findings = manifest.AppendToObject(findings, p.at(e.key.Line, annotation.Problemf(e.key.Value, "is not text; put quotes around its value")))
 		default:
-			findings = append(findings, p.at(e.key.Line, annotation.Problemf(e.key.Value, `is not text; put "|" after its name`)))
+			findings = manifest.AppendToObject(findings, p.at(e.key.Line, annotation.Problemf(e.key.Value, `is not text; put "|" after its name`)))
 		}
 	}
 	return findings
+}
+
+func (p places) oversized() []manifest.Finding {
+	if p.overLimit == nil {
+		return nil
+	}
+	return manifest.AppendToObject(nil, p.at(p.overLimit.Line, annotation.Problemf(p.overLimit.Value,
+		"takes the annotations over the API server's limit of %d KiB; shorten them", apivalidation.TotalAnnotationSizeLimitB>>10)))
 }
 
 func (p places) noEffect() error {
@@ -82,7 +97,10 @@ func (p places) at(line int, err error) manifest.Finding {
 func (p places) locate(err error) []manifest.Finding {
 	var findings []manifest.Finding
 	for _, problem := range admit.Flatten(err) {
-		findings = append(findings, p.at(p.line(problem), problem))
+		if len(findings) > manifest.MaxObjectFindings {
+			break
+		}
+		findings = manifest.AppendToObject(findings, p.at(p.line(problem), problem))
 	}
 	return findings
 }

@@ -15,19 +15,12 @@ import (
 // A Document is one object. The items of a List are Documents of their own.
 type Document struct {
 	File string
+	// Index is its place among the objects of the input.
+	Index int
 	// Node is a mapping, with its comments and positions. Aliases and merge keys are already expanded.
 	Node                              *goyaml.Node
 	APIVersion, Kind, Namespace, Name string
 }
-
-// A Finding is a problem at one place in a file.
-type Finding struct {
-	File    string `json:"file"`
-	Line    int    `json:"line"`
-	Message string `json:"message"`
-}
-
-func (f Finding) String() string { return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message) }
 
 // Decode fills an API type as kubectl and the API server would. Its error quotes no text of the file.
 func (d Document) Decode(into any) error {

@@ -1,23 +1,25 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	goyaml "go.yaml.in/yaml/v3"
 )
 
-const (
-	maxAliasedNodes = 100_000
-	maxDepth        = 200
-)
-
-// An expander copies a tree without its aliases and merge keys, so that an edit changes one place.
+// An expander takes the aliases and merge keys out of one document, so that an edit changes one place.
 type expander struct {
-	left, depth int
+	// aliased is what aliases have added to the whole input.
+	aliased *size
+	// anchored counts the values under anchors, which the parser keeps until the end of the file.
+	anchored int
+	// open holds the anchors around the node at hand.
+	open map[*goyaml.Node]bool
 	// problem and line are the first that it met.
-	problem string
-	line    int
+	problem   string
+	line      int
+	overLimit bool
 }
 
 func (e *expander) fail(at *goyaml.Node, problem string) {
@@ -26,25 +28,54 @@ func (e *expander) fail(at *goyaml.Node, problem string) {
 	}
 }
 
-func (e *expander) expand(node *goyaml.Node) *goyaml.Node {
-	e.left, e.depth = e.left-1, e.depth+1
-	defer func() { e.depth-- }()
-	if e.left < 0 || e.depth > maxDepth {
-		e.fail(node, "its aliases expand too far; write them out")
-		return node
-	}
+func (e *expander) refuse(at *goyaml.Node, limit string) {
+	e.problem, e.line, e.overLimit = limit, at.Line, true
+}
+
+// A place says where in its document a node is.
+type place struct {
+	depth int
+	// alias is the outermost one that leads to the node, if any does.
+	alias    *goyaml.Node
+	anchored bool
+}
+
+// expand changes the tree in place, and copies only what an alias leads to.
+func (e *expander) expand(node *goyaml.Node, at place) *goyaml.Node {
 	if node.Kind == goyaml.AliasNode {
-		return e.expand(node.Alias)
+		if e.open[node.Alias] {
+			e.refuse(node, tooManyAliases) // it is within its own anchor, so it never ends
+			return node
+		}
+		at.alias, node = cmp.Or(at.alias, node), node.Alias
 	}
-	out := *node
-	out.Anchor, out.Content = "", make([]*goyaml.Node, len(node.Content))
+	if at.anchored = at.anchored || node.Anchor != ""; at.anchored {
+		e.anchored++
+	}
+	if at.depth++; at.alias != nil {
+		e.aliased.add(node, at.depth)
+		duplicate := *node
+		duplicate.Content, node = slices.Clone(node.Content), &duplicate
+	}
+	switch {
+	case at.depth > maxDepth:
+		e.refuse(cmp.Or(at.alias, node), tooDeep)
+	case e.aliased.values > maxAliasedValues || e.aliased.bytes > maxAliasedBytes:
+		e.refuse(cmp.Or(at.alias, node), tooManyAliases)
+	}
+	if node.Anchor != "" {
+		node.Anchor, e.open[node] = "", true
+		defer delete(e.open, node)
+	}
 	for i, inner := range node.Content {
-		out.Content[i] = e.expand(inner)
+		if !e.overLimit {
+			node.Content[i] = e.expand(inner, at)
+		}
 	}
-	if out.Kind == goyaml.MappingNode && e.problem == "" {
-		e.merge(&out)
+	if node.Kind == goyaml.MappingNode && e.problem == "" {
+		e.merge(node)
 	}
-	return &out
+	return node
 }
 
 func (e *expander) merge(mapping *goyaml.Node) {

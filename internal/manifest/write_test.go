@@ -17,12 +17,12 @@ func TestBlocksKeepTheirTextWhenWrittenAgain(t *testing.T) {
 		lines := rapid.SliceOfN(rapid.SampledFrom([]string{"", "a", "  b", "\tc", "d ", "# e"}), 1, 5).Draw(r, "lines")
 		text := "apiVersion: v1\nkind: Thing\nitems:\n- k: " + header + "\n    " + strings.Join(lines, "\n    ") + "\n"
 		var want, decoded, written object
-		documents, _, err := Read([]string{"-"}, strings.NewReader(text))
-		if err != nil || len(documents) != 1 || yaml.Unmarshal([]byte(text), &want) != nil {
+		in, err := Parse(Stdin, []byte(text))
+		if err != nil || len(in.Held) != 1 || yaml.Unmarshal([]byte(text), &want) != nil {
 			r.Fatalf("%q does not parse", text)
 		}
-		again, err := Marshal(documents[0].Node)
-		if err != nil || yaml.Unmarshal(again, &written) != nil || documents[0].Decode(&decoded) != nil ||
+		again, err := Marshal(in.Held[0].Node)
+		if err != nil || yaml.Unmarshal(again, &written) != nil || in.Held[0].Decode(&decoded) != nil ||
 			written.Items[0]["k"] != want.Items[0]["k"] || decoded.Items[0]["k"] != want.Items[0]["k"] {
 			r.Fatalf("%q: wrote %q and decoded %q, want %q", text, again, decoded, want)
 		}

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -25,9 +24,27 @@ import (
 type draft struct {
 	// members is empty for a store that is not among the input.
 	members []*eso.Store
-	// rules have one namespace each.
+	// rules have one namespace each, and their paths in no order.
 	rules []config.Rule
+	// byWhom has the index of each rule, and granted each of its paths.
+	byWhom  map[whom]int
+	granted map[grant]bool
 }
+
+type whom struct{ namespace, selector string }
+
+type grant struct {
+	whom
+	path string
+}
+
+func whomOf(rule config.Rule) whom {
+	selector, _ := json.Marshal(rule.NamespaceSelector) // it holds only text
+	return whom{rule.Namespaces[0], string(selector)}
+}
+
+// maxRuleBytes is stated in docs/commands.md.
+const maxRuleBytes = 8 << 20
 
 // settings has only what a migration sets, so that the rest keeps keyfill's defaults.
 type settings struct {
@@ -47,30 +64,32 @@ func (r *Report) Config() ([]byte, error) {
 	}
 	out := settings{Stores: map[string]config.Store{}}
 	for _, o := range r.Objects {
-		r.grant(o, drafts, unfinished)
+		if r.grant(o, drafts, unfinished); r.ruleBytes > maxRuleBytes {
+			return nil, &manifest.LimitError{Finding: o.sayf("the access rules are over the limit of %d MiB; give fewer files at a time", maxRuleBytes>>20)}
+		}
 		if o.refresh != 0 && o.refresh < cmp.Or(out.MinRefresh.Duration, config.Defaults().MinRefresh.Duration) {
 			out.MinRefresh.Duration = o.refresh
 		}
 	}
 	if i := slices.IndexFunc(r.Objects, func(o *Object) bool { return o.document.Namespace == "" && len(o.uses) > 0 }); i >= 0 {
-		r.Notes = append(r.Notes, r.Objects[i].sayf("objects that name no namespace, such as this, get rules for %s; -n sets that", r.options.Namespace))
+		r.Notes = manifest.Append(r.Notes, r.Objects[i].sayf("objects that name no namespace, such as this, get rules for %s; -n sets that", r.options.Namespace))
 	}
 	steps := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(drafts)) {
 		d := drafts[name]
 		s, gaps := d.finish()
 		if len(gaps) > 0 {
-			r.Findings = append(r.Findings, gaps...)
+			r.Findings = manifest.Append(r.Findings, gaps...)
 			rest := draftOf(unfinished, name)
 			rest.rules = append(rest.rules, d.rules...)
 			continue
 		}
 		out.Stores[name] = s
 		for _, step := range d.members[0].Steps {
-			r.Notes, steps[name] = append(r.Notes, step), append(steps[name], step.Message)
+			r.Notes, steps[name] = manifest.Append(r.Notes, step), append(steps[name], step.Message)
 		}
 		if len(s.Allow) == 0 {
-			r.Notes = append(r.Notes, d.members[0].About("no converted object uses it, so it has no rule and serves nobody"))
+			r.Notes = manifest.Append(r.Notes, d.members[0].About("no converted object uses it, so it has no rule and serves nobody"))
 		}
 	}
 	return writeConfig(out, steps, unfinished)
@@ -78,7 +97,7 @@ func (r *Report) Config() ([]byte, error) {
 
 func draftOf(drafts map[string]*draft, name string) *draft {
 	if drafts[name] == nil {
-		drafts[name] = &draft{}
+		drafts[name] = &draft{byWhom: map[whom]int{}, granted: map[grant]bool{}}
 	}
 	return drafts[name]
 }
@@ -87,47 +106,54 @@ func draftOf(drafts map[string]*draft, name string) *draft {
 func (r *Report) grant(o *Object, drafts, unfinished map[string]*draft) {
 	shutOut := false
 	for _, use := range o.uses {
+		if r.ruleBytes > maxRuleBytes {
+			return
+		}
 		if use.Store == nil {
 			if unfinished[use.Name] == nil {
-				r.Findings = append(r.Findings, o.sayf("its store %s is not among the input; finish it at the end of the configuration, or if it is a SecretStore, give its manifest too", use.Name))
+				r.Findings = manifest.Append(r.Findings, o.sayf("its store %s is not among the input; finish it at the end of the configuration, or if it is a SecretStore, give its manifest too", use.Name))
 			}
-			draftOf(unfinished, use.Name).allow(config.Rule{Namespaces: []string{o.namespace}}, use.Path)
+			r.ruleBytes += draftOf(unfinished, use.Name).allow(config.Rule{Namespaces: []string{o.namespace}}, use.Path)
 			continue
 		}
 		rules := use.Store.Rules(o.namespace)
 		if len(rules) == 0 && !shutOut {
 			shutOut = true
-			r.Findings = append(r.Findings, o.sayf("the conditions of its store %s shut out namespace %s, so it has no rule; give its namespace with -n", use.Name, o.namespace))
+			r.Findings = manifest.Append(r.Findings, o.sayf("the conditions of its store %s shut out namespace %s, so it has no rule; give its namespace with -n", use.Name, o.namespace))
 		}
 		for _, rule := range rules {
-			drafts[use.Name].allow(rule, use.Path)
+			r.ruleBytes += drafts[use.Name].allow(rule, use.Path)
 		}
 	}
 }
 
-func (d *draft) allow(who config.Rule, path string) {
-	i := slices.IndexFunc(d.rules, func(rule config.Rule) bool {
-		return rule.Namespaces[0] == who.Namespaces[0] && reflect.DeepEqual(rule.NamespaceSelector, who.NamespaceSelector)
-	})
-	if i < 0 {
-		i, d.rules = len(d.rules), append(d.rules, who)
+// allow returns about how many bytes it adds to the configuration.
+func (d *draft) allow(rule config.Rule, path string) (added int) {
+	const perLine = 16
+	who := whomOf(rule)
+	i, known := d.byWhom[who]
+	if !known {
+		i, d.rules = len(d.rules), append(d.rules, rule)
+		d.byWhom[who], added = i, len(who.namespace)+len(who.selector)+perLine
 	}
-	if at, found := slices.BinarySearch(d.rules[i].Paths, path); !found {
-		d.rules[i].Paths = slices.Insert(d.rules[i].Paths, at, path)
+	if !d.granted[grant{who, path}] {
+		d.granted[grant{who, path}], d.rules[i].Paths = true, append(d.rules[i].Paths, path)
+		added += len(path) + perLine
 	}
+	return added
 }
 
 // joined makes one rule of those that differ only in their namespace.
 func (d *draft) joined() (rules []config.Rule) {
-	slices.SortStableFunc(d.rules, func(a, b config.Rule) int { return cmp.Compare(a.Namespaces[0], b.Namespaces[0]) })
-	for _, rule := range d.rules {
-		i := slices.IndexFunc(rules, func(other config.Rule) bool {
-			return slices.Equal(other.Paths, rule.Paths) && reflect.DeepEqual(other.NamespaceSelector, rule.NamespaceSelector)
-		})
-		if i < 0 {
-			rules = append(rules, rule)
+	type alike struct{ selector, paths string }
+	index := map[alike]int{}
+	for _, rule := range slices.SortedStableFunc(slices.Values(d.rules), func(a, b config.Rule) int { return cmp.Compare(a.Namespaces[0], b.Namespaces[0]) }) {
+		slices.Sort(rule.Paths)
+		key := alike{whomOf(rule).selector, fmt.Sprintf("%q", rule.Paths)}
+		if i, known := index[key]; known {
+			rules[i].Namespaces = append(rules[i].Namespaces, rule.Namespaces...)
 		} else {
-			rules[i].Namespaces = slices.Concat(rules[i].Namespaces, rule.Namespaces)
+			index[key], rules = len(rules), append(rules, rule)
 		}
 	}
 	return rules

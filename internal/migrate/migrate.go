@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ import (
 	"github.com/keyfill/keyfill/internal/migrate/inline"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
+
+// maxOutputBytes is stated in docs/commands.md.
+const maxOutputBytes = 64 << 20
 
 // Options supply what the manifests do not say.
 type Options struct {
@@ -42,6 +46,10 @@ type Report struct {
 	options Options
 	stores  *eso.Stores
 	byName  map[string]*Object
+	// written counts the bytes converted, with those of objects that were then left out.
+	written int
+	// ruleBytes is the size of the rules granted so far.
+	ruleBytes int
 }
 
 // An Object is one converted manifest. File and Line are those of its original.
@@ -53,7 +61,7 @@ type Object struct {
 	Verified *Comparison `json:"verified,omitempty"`
 
 	yaml []byte
-	// document is yaml as it reads back.
+	// document is yaml as it reads back. Its Node is dropped once it is checked.
 	document  manifest.Document
 	namespace string
 	uses      []eso.Use
@@ -64,28 +72,37 @@ func (o *Object) sayf(format string, args ...any) manifest.Finding {
 	return manifest.Finding{File: o.File, Line: o.Line, Message: o.document.Kind + " " + o.document.Name + ": " + fmt.Sprintf(format, args...)}
 }
 
+// Holds reports whether Convert needs a document to convert others.
+func Holds(d manifest.Document) bool { return eso.DescribesStores(d) }
+
 // Convert converts the documents that need it, and passes over the rest.
-func Convert(ctx context.Context, documents []manifest.Document, options Options) (*Report, error) {
+func Convert(ctx context.Context, in *manifest.Input, options Options) (*Report, error) {
 	r := &Report{
 		Objects: []*Object{}, Findings: []manifest.Finding{}, Notes: []manifest.Finding{},
-		options: options, stores: eso.ReadStores(documents, options.Namespace), byName: map[string]*Object{},
+		options: options, stores: eso.ReadStores(in.Held, options.Namespace), byName: map[string]*Object{},
 	}
 	checker, err := check.New(check.Options{Namespace: options.Namespace})
 	if err != nil {
 		return nil, err
 	}
 	defer checker.Close()
-	for _, d := range documents {
+	for d := range in.All {
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		result := r.convert(d)
 		if result.Node != nil {
 			if result.Findings, err = r.add(ctx, checker, d, result); err != nil {
 				return nil, fmt.Errorf("%s:%d: writing %s %s: %w", d.File, d.Node.Line, d.Kind, d.Name, err)
 			}
 		}
+		if r.written > maxOutputBytes {
+			return nil, &manifest.LimitError{Finding: d.At(fmt.Sprintf("the output is over the limit of %d MiB; give fewer files at a time", maxOutputBytes>>20))}
+		}
 		if len(result.Findings) > 0 {
-			r.Findings, r.LeftOut = append(r.Findings, result.Findings...), r.LeftOut+1
+			r.Findings, r.LeftOut = manifest.Append(r.Findings, result.Findings...), r.LeftOut+1
 		} else {
-			r.Notes = append(r.Notes, result.Notes...)
+			r.Notes = manifest.Append(r.Notes, result.Notes...)
 		}
 	}
 	return r, nil
@@ -125,7 +142,9 @@ func (r *Report) add(ctx context.Context, checker *check.Checker, original manif
 		return nil, err
 	}
 	o.namespace = cmp.Or(o.document.Namespace, r.options.Namespace)
-	if findings, _ := checker.Document(ctx, o.document); len(findings) > 0 {
+	r.written += max(len(o.yaml), len(o.Manifest))
+	findings, _ := checker.Document(ctx, o.document)
+	if o.document.Node = nil; len(findings) > 0 {
 		for i, finding := range findings {
 			findings[i] = o.sayf("keyfill would refuse it once converted: %s", finding.Message)
 		}
@@ -150,11 +169,14 @@ func (o *Object) write(node *yaml.Node) (err error) {
 	if o.yaml, err = manifest.Marshal(node); err != nil {
 		return err
 	}
-	documents, findings, err := manifest.Read([]string{"-"}, bytes.NewReader(o.yaml))
-	if err != nil || len(documents) != 1 {
-		return cmp.Or(err, fmt.Errorf("it does not read back: %v", findings))
+	in, err := manifest.Parse(o.File, o.yaml)
+	if refusal, ok := errors.AsType[*manifest.LimitError](err); ok {
+		refusal.Line = o.Line
 	}
-	o.document = documents[0]
+	if err != nil || len(in.Held) != 1 {
+		return cmp.Or(err, fmt.Errorf("it does not read back: %v", in.Findings))
+	}
+	o.document = in.Held[0]
 	return o.document.Decode(&o.Manifest)
 }
 
@@ -170,11 +192,11 @@ func (r *Report) YAML() []byte {
 // NoteConfig says what the converted objects need of a configuration that is not being written.
 func (r *Report) NoteConfig() {
 	if len(r.stores.All) > 0 {
-		r.Notes = append(r.Notes, r.stores.All[0].About("stores and their namespace limits go into keyfill's configuration; add --config-out FILE to write it"))
+		r.Notes = manifest.Append(r.Notes, r.stores.All[0].About("stores and their namespace limits go into keyfill's configuration; add --config-out FILE to write it"))
 	}
 	for _, o := range r.Objects {
 		if least := config.Defaults().MinRefresh.Duration; o.refresh != 0 && o.refresh < least {
-			r.Notes = append(r.Notes, o.sayf("it is refreshed every %s, and keyfill's minRefresh is %s by default; lower that", o.refresh, least))
+			r.Notes = manifest.Append(r.Notes, o.sayf("it is refreshed every %s, and keyfill's minRefresh is %s by default; lower that", o.refresh, least))
 		}
 	}
 }

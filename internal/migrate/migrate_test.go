@@ -14,19 +14,22 @@ import (
 	"github.com/keyfill/keyfill/internal/manifest"
 )
 
-func read(t *testing.T, path, stdin string) []manifest.Document {
+func read(t *testing.T, path, stdin string) *manifest.Input {
 	t.Helper()
-	documents, findings, err := manifest.Read([]string{path}, strings.NewReader(stdin))
-	if err != nil || len(findings) > 0 {
-		t.Fatalf("reading %s: %v %v", stdin, findings, err)
+	in, err := manifest.Read([]string{path}, strings.NewReader(stdin), Holds)
+	if err != nil {
+		t.Fatal(err)
 	}
-	return documents
+	if len(in.Findings) > 0 {
+		t.Fatalf("reading %s: %v", stdin, in.Findings)
+	}
+	return in
 }
 
 // migrated converts documents with their configuration, which must load.
-func migrated(t *testing.T, documents []manifest.Document) (*Report, string, *config.Config) {
+func migrated(t *testing.T, in *manifest.Input) (*Report, string, *config.Config) {
 	t.Helper()
-	report, err := Convert(t.Context(), documents, Options{Namespace: "default"})
+	report, err := Convert(t.Context(), in, Options{Namespace: "default"})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 const concurrentDryRuns = 8
@@ -64,25 +65,29 @@ func (r *Report) Verify(ctx context.Context, client typedcorev1.SecretsGetter) e
 
 func (r *Report) describe(o *Object, c *Comparison) {
 	if c.Problem != "" {
-		r.Findings = append(r.Findings, o.sayf("%s", c.Problem))
+		r.Findings = manifest.Append(r.Findings, o.sayf("%s", c.Problem))
 	}
 	for _, kind := range []struct {
 		keys []string
 		what string
 	}{{c.Changed, "would change"}, {c.Added, "would be added"}, {c.Dropped, "is live, but the manifest does not give it"}} {
 		for _, key := range kind.keys {
-			r.Findings = append(r.Findings, o.sayf("key %q %s", key, kind.what))
+			r.Findings = manifest.Append(r.Findings, o.sayf("key %q %s", key, kind.what))
 		}
 	}
 	if c.Owner != "" {
-		r.Notes = append(r.Notes, o.sayf("it is deleted with its ExternalSecret; before you prune that, run: kubectl delete externalsecret -n %s %s --cascade=orphan", o.namespace, c.Owner))
+		r.Notes = manifest.Append(r.Notes, o.sayf("it is deleted with its ExternalSecret; before you prune that, run: kubectl delete externalsecret -n %s %s --cascade=orphan", o.namespace, c.Owner))
 	}
 }
 
 func (o *Object) compare(ctx context.Context, secrets typedcorev1.SecretInterface) (*Comparison, error) {
 	c := &Comparison{}
 	var converted corev1.Secret
-	if err := o.document.Decode(&converted); err != nil {
+	in, err := manifest.Parse(o.File, o.yaml)
+	if err == nil {
+		err = in.Held[0].Decode(&converted)
+	}
+	if err != nil {
 		return c, apierrors.NewBadRequest(err.Error())
 	}
 	live, err := secrets.Get(ctx, converted.Name, metav1.GetOptions{})

@@ -12,6 +12,13 @@ import (
 	"unicode"
 )
 
+// docs/commands.md states these limits.
+const (
+	maxCellBytes = 200
+	// maxTreeLines bounds keys times consumers.
+	maxTreeLines = 10_000
+)
+
 // A Printer writes Reports for people.
 type Printer struct {
 	Out io.Writer
@@ -61,6 +68,9 @@ func (p Printer) Table(report Report) {
 func firstFew(items []string) string {
 	const shown = 2
 	text := Printable(strings.Join(items[:min(shown, len(items))], ","))
+	if len(text) > maxCellBytes { // every row is padded to the widest
+		text = strings.ToValidUTF8(text[:maxCellBytes], "") + "…"
+	}
 	if len(items) > shown {
 		text += fmt.Sprintf(" +%d more", len(items)-shown)
 	}
@@ -124,9 +134,15 @@ func (p Printer) Trees(report Report) {
 
 func (p Printer) sources(s Secret) []branch {
 	keys, shown := map[string][]branch{}, map[string]bool{}
+	room := maxTreeLines
 	for _, key := range s.Keys {
 		label := cmp.Or(strings.Join(key.Sources, ", "), "(no source to show)")
-		keys[label] = append(keys[label], branch{Printable(key.Name), p.consumers(s, func(c Consumer) bool { return c.Uses(key.Name) })})
+		consumers := []branch{{label: "(too many lines; -o json lists the consumers)"}}
+		if room > 0 {
+			consumers = p.consumers(s, func(c Consumer) bool { return c.Uses(key.Name) })
+			room -= len(consumers)
+		}
+		keys[label] = append(keys[label], branch{Printable(key.Name), consumers})
 		for _, source := range key.Sources {
 			shown[source] = true
 		}

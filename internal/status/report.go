@@ -60,7 +60,7 @@ type Key struct {
 type Consumer struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
-	// Keys are the keys that it names. With AllKeys it uses the others too.
+	// Keys are the keys that it names, in order. With AllKeys it uses the others too.
 	Keys    []string `json:"keys"`
 	AllKeys bool     `json:"allKeys"`
 	Watched bool     `json:"watched"`
@@ -86,7 +86,10 @@ func (c Counts) Current() int { return c.Total - c.Stale - c.Unknown }
 func (c Consumer) String() string { return c.Kind + "/" + c.Name }
 
 // Uses reports whether the Consumer reads a key.
-func (c Consumer) Uses(key string) bool { return c.AllKeys || slices.Contains(c.Keys, key) }
+func (c Consumer) Uses(key string) bool {
+	_, named := slices.BinarySearch(c.Keys, key)
+	return c.AllKeys || named
+}
 
 // Tally says how its Pods stand.
 func (c Consumer) Tally() string {

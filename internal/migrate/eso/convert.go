@@ -42,15 +42,18 @@ type conversion struct {
 	fetched  map[string]*reference
 	extracts []*reference
 	uses     []Use
+	used     map[Use]bool
+	// built is what spend has counted.
+	built int
 }
 
 // Convert takes any document that Owns accepts.
 func (s *Stores) Convert(d manifest.Document) Result {
-	c := conversion{report: report{document: d}, stores: s, fetched: map[string]*reference{}}
+	c := conversion{report: report{document: d}, stores: s, fetched: map[string]*reference{}, used: map[Use]bool{}}
 	var result Result
 	switch {
 	case isKind(d, kindStore, kindClusterStore):
-		c.report = s.byNode[d.Node].report
+		c.report = s.byIndex[d.Index].report
 	case isKind(d, kindExternalSecret):
 		result = c.convert()
 	case d.Kind == kindExternalSecret || d.Kind == kindStore || d.Kind == kindClusterStore:
@@ -76,6 +79,10 @@ func (c *conversion) convert() Result {
 	for _, field := range unknown {
 		c.refuseUnknown(field)
 	}
+	if len(c.Spec.Data)+len(c.Spec.DataFrom) > maxReferences {
+		c.refusef(at("spec"), "data and dataFrom are over the limit of %d entries; split it", maxReferences)
+		return Result{}
+	}
 	c.checkTarget()
 	refresh := c.refresh()
 	before := len(c.findings)
@@ -84,7 +91,7 @@ func (c *conversion) convert() Result {
 	if len(c.Spec.Data)+len(c.Spec.DataFrom) == 0 {
 		c.refusef(at("spec"), "reads nothing; add data or dataFrom")
 	}
-	if len(c.findings) > before {
+	if len(c.findings) > min(before, manifest.MaxObjectFindings) {
 		return Result{} // its templates would only repeat what is wrong with their fields
 	}
 	s := c.metadata()
@@ -196,21 +203,28 @@ func (c *conversion) fill(s *secret) {
 	for _, key := range slices.Sorted(maps.Keys(templates)) {
 		values[key] = c.expand(at("spec.target.template.data").in(key), templates[key])
 	}
+	syntax := c.syntax()
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		where := at("spec.target.template.data").in(key)
 		if _, templated := templates[key]; !templated {
 			where = c.fetched[key].where
 		}
-		c.setKey(s, where, key, values[key])
+		c.setKey(s, syntax, where, key, values[key])
 	}
 	if keepsFetched {
+		literals := slices.Sorted(maps.Keys(s.literals))
 		for _, r := range c.extracts {
-			s.from = append(s.from, c.fromLine(r, slices.Sorted(maps.Keys(s.literals))))
+			line := c.fromLine(r, literals)
+			if err := c.spend(len(line)); err != nil {
+				c.refusef(r.where, "%v", err)
+				return
+			}
+			s.from = append(s.from, line)
 		}
 	}
 }
 
-func (c *conversion) setKey(s *secret, where position, key string, value pieces) {
+func (c *conversion) setKey(s *secret, syntax ref.Syntax, where position, key string, value pieces) {
 	if err := ref.ValidKey(key); err != nil {
 		c.refusef(where, "%v", err)
 	}
@@ -226,7 +240,7 @@ func (c *conversion) setKey(s *secret, where position, key string, value pieces)
 			}
 		}
 	}
-	text, ok := value.spell(c.syntax())
+	text, ok := value.spell(syntax)
 	if !ok {
 		c.refusef(where, `key %q has text that keyfill would take for a reference or an escape, such as "store:" at its start or "<!store:"; reword it`, key)
 	}
@@ -248,13 +262,19 @@ func (c *conversion) fromLine(r *reference, literals []string) string {
 	return r.String()
 }
 
-func (c *conversion) use(r *reference) { c.uses = appendNew(c.uses, r.use) }
+func (c *conversion) use(r *reference) {
+	if !c.used[r.use] {
+		c.used[r.use], c.uses = true, append(c.uses, r.use)
+	}
+}
 
 // syntax knows the stores among the input, and those that this object names.
 func (c *conversion) syntax() ref.Syntax {
-	names := c.stores.names()
+	names := slices.Clip(c.stores.names)
 	for _, r := range slices.Concat(c.extracts, slices.Collect(maps.Values(c.fetched))) {
-		names = append(names, r.use.Name)
+		if r.use.Store == nil && !slices.Contains(names, r.use.Name) {
+			names = append(names, r.use.Name)
+		}
 	}
 	return ref.Syntax{Stores: names, Default: "default"}
 }

@@ -21,11 +21,11 @@ func storeOf(provider string) string {
 
 func read(t *testing.T, text string) []manifest.Document {
 	t.Helper()
-	documents, findings, err := manifest.Read([]string{"-"}, strings.NewReader(text))
-	if err != nil || len(findings) > 0 {
-		t.Fatalf("reading %s: %v %v", text, findings, err)
+	in, err := manifest.Parse(manifest.Stdin, []byte(text))
+	if err != nil || len(in.Findings) > 0 {
+		t.Fatalf("reading %s: %v %v", text, in.Findings, err)
 	}
-	return documents
+	return in.Held
 }
 
 // convertFirst converts the first object, and returns the Secret as kubectl would read it.

@@ -104,10 +104,12 @@ func (s *Store) audience(where position, audiences []string) string {
 // identities returns, by namespace, one annotation of the ServiceAccounts that a tenant signs in as.
 func (s *Store) identities(where position, account, annotation string) map[string]string {
 	found := map[string]string{}
-	for namespace, annotations := range s.accounts[account] {
-		if s.namespace == "" || s.namespace == namespace {
+	if s.namespace == "" {
+		for namespace, annotations := range s.accounts[account] {
 			found[namespace] = annotations[annotation]
 		}
+	} else if annotations, ok := s.accounts[account][s.namespace]; ok {
+		found[s.namespace] = annotations[annotation]
 	}
 	if len(found) == 0 {
 		s.gapf(where, "who it signs in as is in the annotation %s of ServiceAccount %s; add that manifest to the input", annotation, account)
@@ -122,6 +124,10 @@ func (s *Store) onePattern(where position, identities map[string]string) string 
 		return ""
 	}
 	first := identities[namespaces[0]]
+	if len(first) > maxIdentityBytes {
+		s.gapf(where, "its ServiceAccount's identity is over the limit of %d KiB; correct that annotation", maxIdentityBytes>>10)
+		return ""
+	}
 	patterns := []string{first}
 	for i := range first {
 		if rest, ok := strings.CutPrefix(first[i:], namespaces[0]); ok {

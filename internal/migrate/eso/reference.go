@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 
@@ -73,7 +74,7 @@ func (c *conversion) reference(entry position, name string, remote remoteRef, so
 	if remote.Key == "" {
 		c.refusef(where, "%s has no key; add one", name)
 	}
-	if len(c.findings) > before {
+	if len(c.findings) > min(before, manifest.MaxObjectFindings) {
 		return nil
 	}
 
@@ -94,6 +95,8 @@ func (c *conversion) reference(entry position, name string, remote remoteRef, so
 		c.refusef(where.in("property"), `property %q is a GJSON query; name a field, and select within it with "| jsonPath"`, r.field)
 	case strings.Contains(r.path, "*") || !r.spellable():
 		c.refusef(where, `a reference cannot spell this key, property or version; rename it without # | < > " * or space at its ends`)
+	case c.spend(len(r.path)) != nil: // each repeats its store's prefix
+		c.refusef(at("spec"), "%v", errBuildsTooMuch)
 	default:
 		if strings.HasPrefix(remote.DecodingStrategy, "Base64") {
 			return r.with("base64decode")

@@ -49,18 +49,13 @@ func (r *report) sayf(where position, format string, args ...any) manifest.Findi
 }
 
 func (r *report) refusef(where position, format string, args ...any) {
-	r.findings = appendNew(r.findings, r.sayf(where, format, args...))
+	if len(r.findings) <= manifest.MaxObjectFindings {
+		r.findings = manifest.AppendToObject(r.findings, r.sayf(where, format, args...))
+	}
 }
 
 func (r *report) notef(where position, format string, args ...any) {
-	r.notes = appendNew(r.notes, r.sayf(where, format, args...))
-}
-
-func appendNew[T comparable](list []T, item T) []T {
-	if slices.Contains(list, item) {
-		return list
-	}
-	return append(list, item)
+	r.notes = manifest.AppendToObject(r.notes, r.sayf(where, format, args...))
 }
 
 // decode returns the fields that into lacks. Most likely they are misspelt, or newer than keyfill.

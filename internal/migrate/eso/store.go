@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -33,6 +34,9 @@ type Store struct {
 	locate    locator
 	// paths judges spellings, and is never read.
 	paths store.Store
+	// Each reference of an object asks lists about the same namespace.
+	lastAsked  string
+	lastListed bool
 }
 
 type secretStore struct {
@@ -137,6 +141,14 @@ func (s *Store) convertProvider() {
 }
 
 func (s *Store) checkConditions() {
+	patternBytes := 0
+	for _, c := range s.spec.Conditions {
+		patternBytes += len(strings.Join(c.NamespaceRegexes, "|"))
+	}
+	if len(s.spec.Conditions) > maxConditions || patternBytes > maxPatternBytes {
+		s.refusef(at("spec.conditions"), "it is over the limit of %d conditions or %d KiB of namespaceRegexes; list names under namespaces", maxConditions, maxPatternBytes>>10)
+		return
+	}
 	for i, c := range s.spec.Conditions {
 		where := at("spec.conditions").in(strconv.Itoa(i))
 		for _, pattern := range c.NamespaceRegexes {
@@ -159,16 +171,26 @@ func (s *Store) Rules(namespace string) (rules []config.Rule) {
 	case s.namespace != "":
 		return nil
 	}
-	matches := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(namespace) }
+	if s.lists(namespace) {
+		return always
+	}
 	for _, c := range s.spec.Conditions {
-		if slices.Contains(c.Namespaces, namespace) || slices.ContainsFunc(c.NamespaceRegexes, matches) {
-			return always
-		}
 		if c.NamespaceSelector != nil {
 			rules = append(rules, config.Rule{Namespaces: []string{namespace}, NamespaceSelector: c.NamespaceSelector})
 		}
 	}
 	return rules
+}
+
+// lists reports whether a condition names namespace, outright or by a pattern.
+func (s *Store) lists(namespace string) bool {
+	if s.lastAsked != namespace {
+		matches := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(namespace) }
+		s.lastAsked, s.lastListed = namespace, slices.ContainsFunc(s.spec.Conditions, func(c condition) bool {
+			return slices.Contains(c.Namespaces, namespace) || slices.ContainsFunc(c.NamespaceRegexes, matches)
+		})
+	}
+	return s.lastListed
 }
 
 // About places a message at the store's manifest.
@@ -185,9 +207,9 @@ func (s *Store) canonical(path string) (string, error) {
 }
 
 func (s *Store) gapf(where position, format string, args ...any) {
-	s.Gaps = append(s.Gaps, s.sayf(where, format, args...))
+	s.Gaps = manifest.AppendToObject(s.Gaps, s.sayf(where, format, args...))
 }
 
 func (s *Store) stepf(where position, format string, args ...any) {
-	s.Steps = append(s.Steps, s.sayf(where, format, args...))
+	s.Steps = manifest.AppendToObject(s.Steps, s.sayf(where, format, args...))
 }

@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keyfill/keyfill/internal/manifest"
@@ -19,15 +18,23 @@ type Stores struct {
 	// namespace is for objects that name none.
 	namespace string
 	byName    map[storeKey]*Store
-	byNode    map[*yaml.Node]*Store
+	byIndex   map[int]*Store
+	// byFinalName has All by the names that references use, and names lists those.
+	byFinalName map[storeKey]*Store
+	names       []string
 }
 
 // A storeKey has no namespace for a ClusterSecretStore.
 type storeKey struct{ namespace, name string }
 
+// DescribesStores reports whether ReadStores has a use for a document.
+func DescribesStores(d manifest.Document) bool {
+	return isKind(d, kindStore, kindClusterStore) || d.APIVersion == "v1" && d.Kind == "ServiceAccount"
+}
+
 // ReadStores converts the stores among documents. Objects that name no namespace are taken to be in namespace.
 func ReadStores(documents []manifest.Document, namespace string) *Stores {
-	stores := &Stores{namespace: namespace, byName: map[storeKey]*Store{}, byNode: map[*yaml.Node]*Store{}}
+	stores := &Stores{namespace: namespace, byName: map[storeKey]*Store{}, byIndex: map[int]*Store{}, byFinalName: map[storeKey]*Store{}}
 	accounts := readAccounts(documents, namespace)
 	for _, d := range documents {
 		if !isKind(d, kindStore, kindClusterStore) {
@@ -38,7 +45,7 @@ func ReadStores(documents []manifest.Document, namespace string) *Stores {
 			s.namespace = cmp.Or(d.Namespace, namespace)
 		}
 		s.convert()
-		stores.byNode[d.Node] = s
+		stores.byIndex[d.Index] = s
 		if first := stores.byName[storeKey{s.namespace, d.Name}]; first == nil {
 			stores.byName[storeKey{s.namespace, d.Name}], stores.All = s, append(stores.All, s)
 		} else if !reflect.DeepEqual(first.spec, s.spec) || len(s.findings) > 0 && len(first.findings) == 0 {
@@ -47,21 +54,28 @@ func ReadStores(documents []manifest.Document, namespace string) *Stores {
 	}
 	stores.All = slices.DeleteFunc(stores.All, func(s *Store) bool { return len(s.findings) > 0 })
 	stores.separate()
+	for _, s := range stores.All {
+		stores.byFinalName[storeKey{s.namespace, s.Name}], stores.names = s, append(stores.names, s.Name)
+	}
+	slices.Sort(stores.names)
+	stores.names = slices.Compact(stores.names)
 	return stores
 }
 
 // separate renames the SecretStores that share a name and cannot be one store. Merging them would
 // send one namespace to another's server, or sign it in as another.
 func (s *Stores) separate() {
-	byName := map[string][]*Store{}
+	byName, differ := map[string]*Store{}, map[string]bool{}
 	for _, one := range s.All {
-		byName[one.Name] = append(byName[one.Name], one)
+		if first := byName[one.Name]; first == nil {
+			byName[one.Name] = one
+		} else if len(first.Gaps)+len(one.Gaps) > 0 || !reflect.DeepEqual(first.Config, one.Config) {
+			differ[one.Name] = true
+		}
 	}
 	taken := map[string]bool{}
 	for _, one := range s.All {
-		namesakes := byName[one.Name]
-		differs := func(other *Store) bool { return len(other.Gaps) > 0 || !reflect.DeepEqual(other.Config, one.Config) }
-		if one.namespace == "" || len(namesakes) == 1 || !slices.ContainsFunc(namesakes, differs) {
+		if one.namespace == "" || !differ[one.Name] {
 			continue
 		}
 		if one.Name += "." + one.namespace; usableName(one.Name) && byName[one.Name] == nil && !taken[one.Name] {
@@ -83,19 +97,11 @@ func (s *Stores) find(kind, namespace, name string) *Store {
 
 // Named returns the store that a reference from namespace would reach by name, or nil.
 func (s *Stores) Named(name, namespace string) *Store {
-	for _, one := range s.All {
-		if one.Name == name && len(one.Rules(namespace)) > 0 {
-			return one
-		}
+	own, shared := s.byFinalName[storeKey{namespace, name}], s.byFinalName[storeKey{"", name}]
+	if shared != nil && len(shared.Rules(namespace)) > 0 && (own == nil || shared.document.Index < own.document.Index) {
+		return shared
 	}
-	return nil
-}
-
-func (s *Stores) names() (names []string) {
-	for _, one := range s.All {
-		names = append(names, one.Name)
-	}
-	return names
+	return own
 }
 
 // accounts holds the annotations of the ServiceAccounts among the input, by name and then namespace.

@@ -9,6 +9,8 @@ import (
 	"text/template/parse"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 type shape int
@@ -30,6 +32,8 @@ type term struct {
 	number   int
 }
 
+func (t term) size() int { return t.pieces.size() + len(t.selector) }
+
 // An expansion follows one template, with references in place of values. Its errors quote none of
 // the template's literal text, which may be secret.
 type expansion struct {
@@ -46,7 +50,14 @@ func (c *conversion) expand(where position, text string) (value pieces) {
 		if node := c.document.Find(where...); node != nil && node.Style == yaml.LiteralStyle {
 			finding.Line = node.Line + line
 		}
-		c.findings = appendNew(c.findings, finding)
+		c.findings = manifest.AppendToObject(c.findings, finding)
+	}
+	if c.built > maxBuiltBytes || len(c.findings) > manifest.MaxObjectFindings {
+		return nil // it has been refused
+	}
+	if err := c.spend(len(text)); err != nil {
+		refuse(1, err)
+		return nil
 	}
 	tree, defined := parse.New("value"), map[string]*parse.Tree{}
 	tree.Mode = parse.SkipFuncCheck
@@ -102,6 +113,9 @@ func (e *expansion) pipeline(pipe *parse.PipeNode) (result term, err error) {
 		if err != nil {
 			return term{}, err
 		}
+		if err := e.spend(result.size()); err != nil {
+			return term{}, err
+		}
 	}
 	for _, variable := range pipe.Decl {
 		e.variables[variable.Ident[0]] = result
@@ -114,6 +128,9 @@ func (e *expansion) call(name string, operands []parse.Node, piped bool, last te
 	for _, operand := range operands {
 		arg, err := e.operand(operand)
 		if err != nil {
+			return term{}, err
+		}
+		if err := e.spend(arg.size()); err != nil {
 			return term{}, err
 		}
 		args = append(args, arg)
@@ -181,6 +198,9 @@ func (e *expansion) index(in term, steps ...term) (term, error) {
 			in.selector += fmt.Sprintf("[%d]", step.number)
 		default:
 			return term{}, errors.New("it takes a part of something by other than a plain name, or of text that fromJson has not parsed; correct it")
+		}
+		if err := e.spend(len(in.selector)); err != nil {
+			return term{}, err
 		}
 	}
 	return in, nil

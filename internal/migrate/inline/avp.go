@@ -54,9 +54,9 @@ func (a avp) placeholders(text string) [][]int {
 	case a.ignore:
 		return nil
 	case a.hasPath:
-		return anyPlaceholder.FindAllStringIndex(text, -1)
+		return anyPlaceholder.FindAllStringIndex(text, maxReferences+1)
 	}
-	return pathPlaceholder.FindAllStringIndex(text, -1)
+	return pathPlaceholder.FindAllStringIndex(text, maxReferences+1)
 }
 
 // secretValue returns what a Secret's key comes to hold, given its text in the manifest.
@@ -104,6 +104,8 @@ func (a avp) placeholder(text string) (*reference, error) {
 	switch {
 	case path == "":
 		return nil, errors.New("a placeholder has no path; set " + annotation.AVPPath + ", or write <path:PATH#KEY>")
+	case len(path)+len(version) > maxPathBytes:
+		return nil, errPathTooLong
 	case key == "" || strings.ContainsAny(key, `#<"`) || key[0] == '/':
 		return nil, errors.New("text in angle brackets names no key; write <KEY> or <path:PATH#KEY>, and use only the second in XML or HTML, without " + annotation.AVPPath)
 	}

@@ -53,7 +53,7 @@ func (b bankVaults) value(text string) (template, error) {
 	if b.skip {
 		return nil, nil
 	}
-	places := bankBraces.FindAllStringIndex(text, -1)
+	places := bankBraces.FindAllStringIndex(text, maxReferences+1)
 	for _, place := range places {
 		if strings.HasSuffix(text[:place[0]], "$") {
 			return nil, errors.New(`"$${vault:" is Flux's escape, or else a dollar sign and a reference; convert the output of flux build, or write the template by hand`)
@@ -106,9 +106,7 @@ func (c *converter) dropBankVaultsAnnotations(owner []string) {
 		}
 	}
 	// On a workload's own metadata they never had an effect.
-	for _, e := range entries(c.annotations(nil)) {
-		if len(owner) > 0 && strings.HasPrefix(e.name(), bankPrefix) {
-			c.remove(annotationsPath(nil), e.name())
-		}
+	if len(owner) > 0 {
+		c.removeFunc(annotationsPath(nil), func(name string) bool { return strings.HasPrefix(name, bankPrefix) })
 	}
 }

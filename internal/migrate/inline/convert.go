@@ -37,9 +37,10 @@ type converter struct {
 	avp  avp
 	bank bankVaults
 
-	out     *yaml.Node
-	changed bool
-	sources []ref.Source
+	out        *yaml.Node
+	changed    bool
+	sources    []ref.Source
+	references int
 	// One refusal keeps the whole object back: neither tool could fill half of one.
 	refusals, cautions []manifest.Finding
 }
@@ -79,11 +80,11 @@ func (c *converter) is(apiVersion string, kinds ...string) bool {
 }
 
 func (c *converter) refuse(at *yaml.Node, format string, args ...any) {
-	c.refusals = append(c.refusals, c.finding(at, "is not converted: "+fmt.Sprintf(format, args...)))
+	c.refusals = manifest.AppendToObject(c.refusals, c.finding(at, "is not converted: "+fmt.Sprintf(format, args...)))
 }
 
 func (c *converter) caution(at *yaml.Node, format string, args ...any) {
-	c.cautions = append(c.cautions, c.finding(at, "is converted, but "+fmt.Sprintf(format, args...)))
+	c.cautions = manifest.AppendToObject(c.cautions, c.finding(at, "is converted, but "+fmt.Sprintf(format, args...)))
 }
 
 func (c *converter) finding(at *yaml.Node, message string) manifest.Finding {

@@ -32,6 +32,9 @@ func (b bankVaults) dockerConfig(text string) (template, error) {
 	if b.skip || !isJSON || !slices.ContainsFunc(slices.Collect(maps.Values(config.Auths)), dockerLogin.refers) {
 		return b.value(text)
 	}
+	if len(config.Auths) > maxReferences {
+		return nil, errTooManyReferences
+	}
 	var t template
 	before := `{"auths":{`
 	for _, registry := range slices.Sorted(maps.Keys(config.Auths)) {

@@ -18,6 +18,7 @@ func (c *converter) refuseElsewhere(hasPods bool) {
 	eachText(c.Node, nil, func(path []string, at *yaml.Node) {
 		text := at.Value
 		switch {
+		case c.givenUp():
 		case isSecret && (path[0] == dataField || path[0] == stringDataField):
 		case len(c.avp.placeholders(text)) > 0:
 			c.refuse(at, "%s: keyfill fills no argocd-vault-plugin placeholder here; %s", strings.Join(path, "."), c.advice(path, hasPods))

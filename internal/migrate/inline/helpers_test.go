@@ -75,11 +75,11 @@ type tester interface {
 
 func read(t tester, text string) manifest.Document {
 	t.Helper()
-	documents, findings, err := manifest.Read([]string{"-"}, strings.NewReader(text))
-	if err != nil || len(documents) != 1 {
-		t.Fatalf("got %d objects, %v and %v from:\n%s", len(documents), findings, err, text)
+	in, err := manifest.Parse(manifest.Stdin, []byte(text))
+	if err != nil || len(in.Held) != 1 {
+		t.Fatalf("got %d objects, %v and %v from:\n%s", len(in.Held), in.Findings, err, text)
 	}
-	return documents[0]
+	return in.Held[0]
 }
 
 func written(t tester, node *yaml.Node) string {
@@ -115,7 +115,11 @@ func convert(t tester, text string, o inline.Options) (string, inline.Result) {
 
 func expectLintFree(t tester, text string) {
 	t.Helper()
-	if report, err := check.Manifests(t.Context(), []manifest.Document{read(t, text)}, check.Options{}); err != nil || len(report.Findings) > 0 {
+	in, err := manifest.Parse(manifest.Stdin, []byte(text))
+	if err != nil || in.Objects != 1 {
+		t.Fatalf("got %d objects, %v and %v from:\n%s", in.Objects, in.Findings, err, text)
+	}
+	if report, err := check.Manifests(t.Context(), in, check.Options{}); err != nil || len(report.Findings) > 0 {
 		t.Errorf("keyfill check gives %v and %v for:\n%s", report.Findings, err, text)
 	}
 }

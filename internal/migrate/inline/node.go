@@ -67,9 +67,9 @@ func put(mapping *yaml.Node, name string) entry {
 	if mapping.Kind != yaml.MappingNode || len(mapping.Content) == 0 {
 		mapping.Kind, mapping.Tag, mapping.Value, mapping.Content, mapping.Style = yaml.MappingNode, "!!map", "", nil, 0
 	}
-	for _, e := range entries(mapping) {
-		if e.name() == name {
-			return e
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if pair[0].Value == name {
+			return entry{pair[0], pair[1]}
 		}
 	}
 	added := entry{manifest.Text(name), &yaml.Node{}}
@@ -121,8 +121,12 @@ func addComment(key *yaml.Node, comment string) {
 
 // remove takes an entry out of a mapping in the output, and the mapping too if that empties it.
 func (c *converter) remove(path []string, name string) {
+	c.removeFunc(path, func(other string) bool { return other == name })
+}
+
+func (c *converter) removeFunc(path []string, matches func(name string) bool) {
 	mapping := find(c.out, path...)
-	if !deleteEntry(mapping, name) {
+	if !deleteEntries(mapping, matches) {
 		return
 	}
 	if c.changed = true; len(mapping.Content) == 0 {
@@ -130,10 +134,20 @@ func (c *converter) remove(path []string, name string) {
 	}
 }
 
-func deleteEntry(mapping *yaml.Node, name string) bool {
-	i := slices.IndexFunc(entries(mapping), func(e entry) bool { return e.name() == name })
-	if i >= 0 {
-		mapping.Content = slices.Delete(mapping.Content, 2*i, 2*i+2)
+func deleteEntry(mapping *yaml.Node, name string) {
+	deleteEntries(mapping, func(other string) bool { return other == name })
+}
+
+func deleteEntries(mapping *yaml.Node, matches func(name string) bool) (deleted bool) {
+	if mapping == nil || mapping.Kind != yaml.MappingNode {
+		return false
 	}
-	return i >= 0
+	kept := mapping.Content[:0]
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if !matches(pair[0].Value) {
+			kept = append(kept, pair...)
+		}
+	}
+	deleted, mapping.Content = len(kept) < len(mapping.Content), kept
+	return deleted
 }

@@ -3,7 +3,6 @@ package inline
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -58,13 +57,16 @@ func (k container) references() map[string]string {
 func (c *converter) convertPod(owner []string) {
 	var all []string
 	var users []container
+	annotated := slices.ContainsFunc(entries(c.annotations(owner)), func(e entry) bool { return strings.HasPrefix(e.name(), bankPrefix) })
 	for _, field := range []string{"initContainers", "containers"} {
 		for i, node := range items(find(c.Find(owner...), "spec", field)) {
 			k := container{name: textAt(node, "name"), node: node, path: slices.Concat(owner, []string{"spec", field, strconv.Itoa(i)})}
 			if all, k.variables = append(all, k.name), c.readVariables(k); len(k.variables) > 0 {
 				users = append(users, k)
 			}
-			c.cautionOfSources(owner, k)
+			if annotated && !c.bank.skip {
+				c.cautionOfSources(k)
+			}
 		}
 	}
 	if len(users) == 0 || len(c.refusals) > 0 {
@@ -92,13 +94,12 @@ func (c *converter) convertPod(owner []string) {
 
 // cautionOfSources points at references that are not in this object, and that dropping
 // bank-vaults' annotations would leave without a login.
-func (c *converter) cautionOfSources(owner []string, k container) {
-	annotated := slices.ContainsFunc(entries(c.annotations(owner)), func(e entry) bool { return strings.HasPrefix(e.name(), bankPrefix) })
+func (c *converter) cautionOfSources(k container) {
 	sources := slices.Concat(items(find(k.node, "envFrom")), items(find(k.node, "env")))
 	i := slices.IndexFunc(sources, func(source *yaml.Node) bool {
 		return cmp.Or(find(source, "configMapRef"), find(source, "secretRef"), find(source, "valueFrom", "configMapKeyRef"), find(source, "valueFrom", "secretKeyRef")) != nil
 	})
-	if annotated && !c.bank.skip && i >= 0 {
+	if i >= 0 {
 		c.caution(sources[i], "container %q takes variables from ConfigMaps or Secrets, in which bank-vaults also resolved references; convert those before you apply it", k.name)
 	}
 }
@@ -107,6 +108,9 @@ func (c *converter) readVariables(k container) []variable {
 	var variables []variable
 	env := items(find(k.node, "env"))
 	for i, node := range env {
+		if c.givenUp() {
+			break
+		}
 		v := variable{name: textAt(node, "name"), node: node, index: i}
 		found, err := c.readVariable(&v, env)
 		if err != nil {
@@ -121,9 +125,13 @@ func (c *converter) readVariables(k container) []variable {
 func (c *converter) readVariable(v *variable, env []*yaml.Node) (found bool, err error) {
 	written := textAt(v.node, "value")
 	t, err := c.bank.value(strings.ReplaceAll(written, "$$", "$"))
-	switch {
-	case t == nil:
+	if t == nil {
 		return false, err
+	}
+	if err := c.count(t); err != nil {
+		return false, err
+	}
+	switch {
 	case len(expanded(written)) > 0:
 		return false, errors.New("it uses $(NAME), which the kubelet expands and keyfill does not; write that part out, or give the reference a variable of its own as ${vault:PATH#KEY}")
 	case len(validation.IsQualifiedName(annotation.EnvPrefix+v.name)) > 0:
@@ -145,17 +153,22 @@ func expanded(text string) []string {
 // checkExpansions refuses each $(NAME) whose result would change. The kubelet expands it before
 // bank-vaults has read Vault, and only below the variable. keyfill's variables come first, filled.
 func (c *converter) checkExpansions(k container) {
+	byUse := map[string]variable{}
 	for _, v := range k.variables {
-		use := fmt.Sprintf("$(%s)", v.name)
-		for i, other := range items(find(k.node, "env")) {
-			text := textAt(other, "value")
-			if slices.Contains(expanded(text), use) && (i < v.index || !v.braces && text != use) {
+		byUse["$("+v.name+")"] = v
+	}
+	for i, other := range items(find(k.node, "env")) {
+		name, text := textAt(other, "name"), textAt(other, "value")
+		for _, use := range slices.Compact(slices.Sorted(slices.Values(expanded(text)))) {
+			if v, ok := byUse[use]; ok && !c.givenUp() && (i < v.index || !v.braces && text != use) {
 				c.refuse(other, "variable %s of container %q: %s does not give the value today, and would with keyfill; if it should, set %s above it as ${vault:PATH#KEY}",
-					textAt(other, "name"), k.name, use, v.name)
+					name, k.name, use, v.name)
 			}
 		}
-		for _, argument := range slices.Concat(items(find(k.node, "command")), items(find(k.node, "args"))) {
-			if slices.Contains(expanded(argument.Value), use) {
+	}
+	for _, argument := range slices.Concat(items(find(k.node, "command")), items(find(k.node, "args"))) {
+		for _, use := range slices.Compact(slices.Sorted(slices.Values(expanded(argument.Value)))) {
+			if _, ok := byUse[use]; ok && !c.givenUp() {
 				c.refuse(argument, "container %q: %s gives the reference's text today, and would put the value on the command line; remove it, or write the annotation by hand", k.name, use)
 			}
 		}

@@ -31,11 +31,14 @@ type secretConverter struct {
 	inlineKeys []string
 	// dataMap holds the keys to add to keyfill.io/data.
 	dataMap *yaml.Node
-	room    int
+	// givenMap is what that annotation holds already. It is nil unless that is a map.
+	givenMap *yaml.Node
+	room     int
 }
 
 func (c *converter) convertSecret() {
 	s := &secretConverter{converter: c, dataMap: &yaml.Node{}, room: annotationRoom}
+	s.givenMap = parseMap(textAt(c.annotations(nil), annotation.Data))
 	inline := textAt(c.annotations(nil), annotation.Inline)
 	switch strings.ToLower(strings.TrimSpace(inline)) {
 	case "true":
@@ -53,6 +56,9 @@ func (c *converter) convertSecret() {
 			}
 		}
 		for _, e := range entries(c.Find(field)) {
+			if c.givenUp() {
+				return
+			}
 			if err := s.convertKey(field, e); err != nil {
 				c.refuse(e.key, "key %q: %v", e.name(), err)
 			}
@@ -60,7 +66,7 @@ func (c *converter) convertSecret() {
 	}
 	s.writeDataMap()
 	for _, e := range entries(c.Node) {
-		if find(c.out, e.name()) == nil && find(c.out, annotationsPath(nil)...) != nil { // all of its keys have moved
+		if (e.name() == dataField || e.name() == stringDataField) && find(c.out, e.name()) == nil && find(c.out, annotationsPath(nil)...) != nil { // all of its keys have moved
 			addComment(put(find(c.out, "metadata"), "annotations").key, comments(e.key, e.value))
 		}
 	}
@@ -104,13 +110,17 @@ func (s *secretConverter) read(field string, e entry) (t template, optional bool
 func (s *secretConverter) convertKey(field string, e entry) error {
 	key := e.name()
 	t, optional, err := s.read(field, e)
-	switch {
-	case t == nil:
+	if t == nil {
 		return err
+	}
+	if err := s.count(t); err != nil {
+		return err
+	}
+	switch {
 	case field == dataField && s.Find(stringDataField, key) != nil: // which wins
 		s.remove([]string{dataField}, key)
 		return nil
-	case find(s.annotations(nil), annotation.DataPrefix+key) != nil || find(s.existingDataMap(), key) != nil:
+	case find(s.annotations(nil), annotation.DataPrefix+key) != nil || find(s.givenMap, key) != nil:
 		return errors.New("an annotation already gives this key; keep one of the two")
 	}
 	if err := ref.ValidKey(key); err != nil {
@@ -197,10 +207,10 @@ func (s *secretConverter) convertAllKeys(field string, node *yaml.Node) error {
 	return nil
 }
 
-// existingDataMap is nil if there is none, or if it is not a map.
-func (s *secretConverter) existingDataMap() *yaml.Node {
+// parseMap returns nil unless text is a map that an annotation has room for.
+func parseMap(text string) *yaml.Node {
 	var document yaml.Node
-	if yaml.Unmarshal([]byte(textAt(s.annotations(nil), annotation.Data)), &document) != nil || len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
+	if len(text) > apivalidation.TotalAnnotationSizeLimitB || yaml.Unmarshal([]byte(text), &document) != nil || len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
 		return nil
 	}
 	return document.Content[0]
@@ -210,8 +220,8 @@ func (s *secretConverter) writeDataMap() {
 	if len(s.dataMap.Content) == 0 {
 		return
 	}
-	if existing := s.existingDataMap(); existing != nil {
-		s.dataMap.Content = slices.Concat(existing.Content, s.dataMap.Content)
+	if s.givenMap != nil {
+		s.dataMap.Content = slices.Concat(s.givenMap.Content, s.dataMap.Content)
 	} else if node := find(s.annotations(nil), annotation.Data); node != nil {
 		s.refuse(node, "annotation %s: not a YAML map, so no key can be added; correct it", annotation.Data)
 	}

@@ -32,6 +32,9 @@ type template []piece
 // split makes a template of text, given the start and end of each placeholder. read returns nil for
 // one that turns out to be plain text.
 func split(text string, places [][]int, read func(placeholder string) (*reference, error)) (template, error) {
+	if len(places) > maxReferences {
+		return nil, errTooManyReferences
+	}
 	var t template
 	taken := 0
 	for _, place := range places {
@@ -140,7 +143,9 @@ func (t template) write(w writing) (string, error) {
 	}
 	syntax := ref.Syntax{Default: probeStore, Stores: []string{probeStore}}
 	for _, r := range t.references() {
-		syntax.Stores = append(syntax.Stores, r.Store)
+		if !slices.Contains(syntax.Stores, r.Store) {
+			syntax.Stores = append(syntax.Stores, r.Store)
+		}
 	}
 	var written, probe strings.Builder
 	for _, p := range t {

@@ -1,9 +1,9 @@
 package inline
 
 import (
-	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keyfill/keyfill/internal/annotation"
@@ -54,6 +54,7 @@ func (c *converter) convertWaveOptIn(e entry, optedIn bool) {
 
 func (c *converter) convertWaveExtras(e entry) {
 	watches := annotation.List(textAt(find(c.out, annotationsPath(nil)...), annotation.Watch))
+	watched := sets.New(watches...)
 	for item := range strings.SplitSeq(textAt(e.value), ",") {
 		namespace, name, qualified := strings.Cut(item, "/")
 		if !qualified {
@@ -72,7 +73,8 @@ func (c *converter) convertWaveExtras(e entry) {
 		if e.name() == waveConfigMaps {
 			name = "configmap/" + name
 		}
-		if !slices.Contains(watches, name) {
+		if !watched.Has(name) {
+			watched.Insert(name)
 			watches = append(watches, name)
 		}
 	}
