@@ -126,7 +126,8 @@ networkPolicy:
   # The API servers, as Pods see them. A wrong list refuses every Secret with references.
   webhookFrom: []
   metricsFrom: []
-  # Must cover DNS, the API server, each store and whatever it signs in with.
+  # Must cover DNS, the API server, each store and whatever it signs in with. On GKE that is
+  # the metadata server, on ports 80 and 988: see manifests/examples/aws-and-gcp/values-gke.yaml.
   egress: []
 
 # These two need the Prometheus Operator's CRDs. Set the labels that your Prometheus selects.

@@ -2,6 +2,21 @@
 # trust this cluster's issuer too: see "From another cloud" in docs/stores/aws-secrets-manager.md.
 serviceAccountTokens:
   aws: sts.amazonaws.com
+# A private cluster's firewall lets the control plane reach Pods only on 443 and 10250.
+ports:
+  webhook: 10250
+networkPolicy:
+  enabled: true
+  egress:
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # The API server, the stores and their token services.
+    - ports: [{port: 443, protocol: TCP}]
+    # GKE's metadata server, through which a gcpSecretManager store signs in. The first
+    # rule is for Dataplane V2, and the second for other clusters.
+    - to: [{ipBlock: {cidr: 169.254.169.254/32}}]
+      ports: [{port: 80, protocol: TCP}]
+    - to: [{ipBlock: {cidr: 169.254.169.252/32}}]
+      ports: [{port: 988, protocol: TCP}]
 config:
   stores:
     aws:
