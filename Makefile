@@ -4,10 +4,10 @@ export CGO_ENABLED := 0
 # kept off PATH because it also holds Python and its libraries' commands.
 tool = $$(command -v .tools/bin/$(1) || echo $(1))
 
-.PHONY: help build tools manifests lint test fuzz demo dev bench dist image
+.PHONY: help build tools manifests lint test test-oldest fuzz demo dev bench dist image
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/keyfill
 	go build -o bin/keyfill ./cmd/keyfill
@@ -28,12 +28,19 @@ lint: tools ## Check the Go code, go.mod, the chart and install.yaml
 test: tools ## Run the unit and end-to-end tests
 	go test -count=1 -timeout 30m ./...
 
+test-oldest: tools ## Run the main end-to-end suite on the oldest supported Kubernetes (options in ARGS)
+	@hack/install-tools.sh oldest
+	KEYFILL_KUBERNETES_BIN='$(CURDIR)/.tools-oldest/bin' go test -count=1 -timeout 30m ./e2e $(ARGS)
+
 FUZZTIME ?= 1m
 
-fuzz: ## Fuzz each parser for FUZZTIME (default 1m)
-	go test -run '^$$' -fuzz '^FuzzReference$$' -fuzztime $(FUZZTIME) ./resolver/ref
-	go test -run '^$$' -fuzz '^FuzzTemplate$$' -fuzztime $(FUZZTIME) ./resolver/ref
-	go test -run '^$$' -fuzz '^FuzzState$$' -fuzztime $(FUZZTIME) ./webhook/secret
+fuzz: ## Run each fuzz test for FUZZTIME (default 1m)
+	@set -e; for dir in $$(go list ./... | sed "s|^$$(go list -m)|.|"); do \
+		for name in $$(sed -n 's/^func \(Fuzz[A-Za-z0-9_]*\)(.*testing\.F).*/\1/p' "$$dir"/*.go); do \
+			echo "$$name"; \
+			go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "$$dir"; \
+		done; \
+	done
 
 demo: tools ## Show keyfill at work on a throwaway local cluster
 	@echo 'Compiling (a few minutes the first time)'

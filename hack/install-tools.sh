@@ -1,12 +1,31 @@
 #!/bin/sh
 # Installs the programs that the demo, the tests and the linters run into
 # .tools/bin, from conda-forge. Does nothing if they are already there.
+# With the argument "oldest", installs the oldest supported Kubernetes into .tools-oldest/bin.
 set -eu
 cd "$(dirname "$0")/.."
 
 packages='kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 vault=2.0.1 kubernetes-helm=4.2.0 moto=5.1.22 flask=3.1.3 flask-cors=6.0.2 golangci-lint=2.12.2'
 programs='etcd kube-apiserver kube-controller-manager kubectl helm vault moto_server golangci-lint'
-prefix=$PWD/.tools
+what='Kubernetes, etcd, Vault, Helm, moto and golangci-lint'
+folder=.tools
+if [ "$(uname)" = Linux ]; then
+	packages="$packages bubblewrap=0.11.1"
+	programs="$programs bwrap"
+fi
+case ${1-} in
+'') ;;
+oldest)
+	packages='kubernetes-server=1.30.3 kubernetes-client=1.30.3'
+	what='Kubernetes 1.30'
+	folder=.tools-oldest
+	;;
+*)
+	echo "usage: $0 [oldest]" >&2
+	exit 2
+	;;
+esac
+prefix=$PWD/$folder
 stamp=$prefix/installed
 
 # A conda environment holds its own absolute path, so a moved checkout needs a new one.
@@ -23,7 +42,10 @@ for candidate in micromamba mamba conda; do
 	fi
 done
 
-if [ -z "$client" ]; then
+if [ -z "$client" ] && [ "$folder" != .tools ]; then
+	echo "Installing $what needs micromamba, mamba or conda; install one and run this command again." >&2
+	exit 1
+elif [ -z "$client" ]; then
 	missing=
 	for program in $programs; do
 		command -v "$program" >/dev/null || missing="$missing $program"
@@ -44,7 +66,7 @@ fi
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 rm -rf "$prefix"
-printf 'Installing Kubernetes, etcd, Vault, Helm, moto and golangci-lint into .tools/ with %s (once) ' "$client"
+printf 'Installing %s into %s/ with %s (once) ' "$what" "$folder" "$client"
 # shellcheck disable=SC2086 # One argument for each package.
 "$client" create --yes --prefix "$prefix" --override-channels --channel conda-forge $packages >"$log" 2>&1 &
 installer=$!

@@ -37,8 +37,19 @@ var moduleRoot = sync.OnceValues(func() (string, error) {
 // Root returns the directory of the checkout.
 func Root() (string, error) { return moduleRoot() }
 
-// Tool returns the path of a program, from .tools/bin or else from PATH.
+// kubernetesBin is the variable that names a folder with another version of Kubernetes.
+const kubernetesBin = "KEYFILL_KUBERNETES_BIN"
+
+// Tool returns the path of a program, from .tools/bin or else from PATH. If
+// KEYFILL_KUBERNETES_BIN is set, Kubernetes's programs come only from there.
 func Tool(name string) (string, error) {
+	if dir := os.Getenv(kubernetesBin); dir != "" && strings.HasPrefix(name, "kube") {
+		path, err := exec.LookPath(filepath.Join(dir, name))
+		if err != nil {
+			return "", fmt.Errorf("%w; set %s to the absolute path of a folder that has it, or run \"make test-oldest\"", err, kubernetesBin)
+		}
+		return path, nil
+	}
 	if root, err := Root(); err == nil {
 		if path, err := exec.LookPath(filepath.Join(root, ".tools", "bin", name)); err == nil {
 			return path, nil
