@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -55,7 +54,7 @@ func (h *Hook) Handle(ctx context.Context, req admission.Request) admission.Resp
 	if err != nil {
 		message := Message(err)
 		response, result = admission.Denied(message), "denied"
-		logFor(ctx, req).Info("Refused", "reason", message)
+		logFor(ctx, req).Info("Refused", "reason", shorten(message))
 	}
 	metrics.Admissions.WithLabelValues(h.name, result).Inc()
 	metrics.AdmissionSeconds.WithLabelValues(h.name).Observe(time.Since(started).Seconds())
@@ -63,7 +62,8 @@ func (h *Hook) Handle(ctx context.Context, req admission.Request) admission.Resp
 }
 
 func logFor(ctx context.Context, req admission.Request) logr.Logger {
-	return logf.FromContext(ctx, "kind", req.Kind.Kind, "object", req.Namespace+"/"+req.Name, "user", req.UserInfo.Username)
+	// The API server has not validated the name yet.
+	return logf.FromContext(ctx, "kind", req.Kind.Kind, "object", shorten(req.Namespace+"/"+req.Name), "user", req.UserInfo.Username)
 }
 
 func guarded(ctx context.Context, req admission.Request, decide Func) (verdict Verdict, err error) {
@@ -82,35 +82,4 @@ func FieldManager(req admission.Request) string {
 	var options metav1.UpdateOptions
 	_ = json.Unmarshal(req.Options.Raw, &options) // no options, no name
 	return options.FieldManager
-}
-
-// Flux's force option deletes and recreates an object whose refusal has these words.
-var forceTriggers = strings.NewReplacer("is immutable", "is-immutable", "immutable field", "immutable-field")
-
-// Message is the text of a refusal: one line for each failure.
-func Message(err error) string { return forceTriggers.Replace(err.Error()) }
-
-// Flatten lists the errors that were joined into err.
-func Flatten(err error) []error {
-	joined, ok := err.(interface{ Unwrap() []error })
-	if !ok {
-		if err == nil {
-			return nil
-		}
-		return []error{err}
-	}
-	var all []error
-	for _, inner := range joined.Unwrap() {
-		all = append(all, Flatten(inner)...)
-	}
-	return all
-}
-
-// Warnings turns problems that block nothing into warnings, which must be single lines.
-func Warnings(problems ...error) []string {
-	var warnings []string
-	for _, problem := range Flatten(errors.Join(problems...)) {
-		warnings = append(warnings, "keyfill: "+strings.Join(strings.Fields(problem.Error()), " "))
-	}
-	return warnings
 }

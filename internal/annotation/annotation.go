@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"k8s.io/apimachinery/pkg/api/validation"
 )
 
 // Labels.
@@ -122,7 +123,14 @@ func Problemf(name, format string, args ...any) error {
 	return &Problem{Name: name, Err: fmt.Errorf(format, args...)}
 }
 
-// Unknown reports, in name order, the annotations under keyfill's prefixes that mean nothing here.
+// Finding the nearest name costs the product of the lengths, and admission comes before the API
+// server's own check of names.
+const (
+	maxUnknown    = 50
+	maxNameLength = 253 + len("/") + 63
+)
+
+// Unknown reports, in name order, the first annotations under keyfill's prefixes that mean nothing here.
 func (p Place) Unknown(annotations map[string]string) []error {
 	var names []string
 	for name := range annotations {
@@ -132,7 +140,7 @@ func (p Place) Unknown(annotations map[string]string) []error {
 	}
 	slices.Sort(names)
 	var problems []error
-	for _, name := range names {
+	for _, name := range names[:min(len(names), maxUnknown)] {
 		problems = append(problems, p.explain(name))
 	}
 	return problems
@@ -144,6 +152,9 @@ func (p Place) knows(name string) bool {
 }
 
 func (p Place) explain(name string) error {
+	if len(name) > maxNameLength {
+		return Problemf(strings.ToValidUTF8(name[:maxNameLength], "")+"…", "the name is longer than Kubernetes allows; shorten it")
+	}
 	if name == EnabledLabel {
 		return Problemf(name, "this is a label of the namespace; move it there")
 	}
@@ -173,6 +184,16 @@ func (p Place) nearest(name string) string {
 		}
 	}
 	return best
+}
+
+// Room returns how many more bytes of names and values Kubernetes allows in these annotations.
+// It is negative if they are over its limit.
+func Room(annotations map[string]string) int {
+	room := validation.TotalAnnotationSizeLimitB
+	for name, value := range annotations {
+		room -= len(name) + len(value)
+	}
+	return room
 }
 
 // List splits a comma-separated annotation. Line breaks separate too, and empty items are dropped.

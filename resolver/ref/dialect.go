@@ -31,6 +31,9 @@ func isAVPKey(inside string) bool {
 }
 
 func (s *scanner) avpKey(l lexed, written string, p place) (Ref, error) {
+	if len(s.AVPPath)+len(s.AVPVersion) > maxAVPPath {
+		return Ref{}, tooLarge(byteSize(maxAVPPath)+" for avp.kubernetes.io/path and its version", "shorten them")
+	}
 	r := Ref{Field: l.head, shown: shownAs(l, written, p), avp: true}
 	r.Path, r.Version = trim(s.AVPPath), trim(s.AVPVersion)
 	switch {

@@ -15,6 +15,7 @@ type Lookup func(Source) (store.Secret, error)
 type Evaluator struct {
 	lookup       Lookup
 	budget, used int
+	keys         int // that Fields has given
 	work         meter
 	searches     int // for a name to suggest
 	secrets      map[Source]outcome
@@ -67,8 +68,8 @@ func (e *Evaluator) Render(t Template) (Rendered, error) {
 			if errors.Is(err, ErrTooLarge) {
 				return Rendered{}, errors.Join(append(errs, blame(shown, err))...)
 			}
-			if key := p.ref.Canonical(); err != nil && !failed[key] {
-				failed[key] = true
+			if err != nil && !failed[p.ref.Canonical()] {
+				failed[p.ref.Canonical()] = true
 				errs = append(errs, blame(shown, err))
 			}
 			omitted = omitted || !present
@@ -127,6 +128,9 @@ func (e *Evaluator) fields(r Ref) (map[string][]byte, error) {
 	}
 	if len(v.names) == 0 && !defaulted && (!r.has(modOnly) || !r.has(modOptional)) {
 		return nil, problem("there are no fields to make keys of", "add a field to the secret, or remove the reference")
+	}
+	if e.keys += len(v.names); e.keys > maxKeys {
+		return nil, tooLarge(thousands(maxKeys)+" keys", "spread them over several Secrets")
 	}
 	if err := e.work.spend(len(v.names) * nodeWork); err != nil {
 		return nil, err

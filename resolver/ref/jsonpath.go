@@ -88,8 +88,12 @@ func jsonPath(e *Evaluator, in *value, c call) (*value, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(c.path) == 1 && !c.path[0].ranges {
-		matches, err := e.mustMatch(doc, c.path[0].steps)
+	path, err := parseJSONPath(c.args[0])
+	if err != nil {
+		return nil, err
+	}
+	if len(path) == 1 && !path[0].ranges {
+		matches, err := e.mustMatch(doc, path[0].steps)
 		if err != nil {
 			return nil, err
 		}
@@ -97,7 +101,7 @@ func jsonPath(e *Evaluator, in *value, c call) (*value, error) {
 			return matches[0], nil
 		}
 	}
-	return e.build(func(b *buffer) error { return e.printPath(b, doc, c.path) })
+	return e.build(func(b *buffer) error { return e.printPath(b, doc, path) })
 }
 
 func (e *Evaluator) mustMatch(in *value, steps []jsonpath.Node) ([]*value, error) {

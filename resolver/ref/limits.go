@@ -13,6 +13,13 @@ const (
 	maxValue = 4 << 20
 	maxDepth = 200
 
+	// maxRefBytes is for all the references in one text. A Secret's annotations must hold them.
+	maxRefBytes = 256 << 10
+	// maxAVPPath is for a path and version that each <KEY> repeats.
+	maxAVPPath = 2 << 10
+	// maxKeys is more than a Secret's state can name.
+	maxKeys = 50_000
+
 	// Work is counted, not timed, so that equal inputs meet equal ends. A unit is about the cost
 	// of handling one byte, and maxWork is on the order of a second.
 	maxWork  = 64 << 20

@@ -77,8 +77,7 @@ type call struct {
 	args      []string
 	canonical string
 
-	width int        // of indent
-	path  []pathItem // of jsonPath
+	width int // of indent
 	// lenient lets "only" name fields that are absent.
 	lenient bool
 }
@@ -130,7 +129,8 @@ func parseCall(words []string, p place) (call, error) {
 			return call{}, problem("indent needs a number of spaces", fmt.Sprintf("give one from 0 to %d", maxIndent))
 		}
 	case c.name == modJSONPath:
-		if c.path, err = parseJSONPath(c.args[0]); err != nil {
+		// The tree is fifty times the size of its text, so it is not held while the stores are read.
+		if _, err = parseJSONPath(c.args[0]); err != nil {
 			return call{}, err
 		}
 	}

@@ -17,6 +17,7 @@ type scanner struct {
 	parts         []part
 	taken         int // text before this offset is in parts
 	refs, escapes int
+	refBytes      int
 	errs          []error
 	// lost is set once there is no telling where a placeholder ends, or a limit is passed.
 	lost bool
@@ -127,6 +128,10 @@ func (s *scanner) placeholder(at int, opener string, closer byte, name string, p
 	l, err := lex(inside, closer)
 	if err != nil {
 		s.abandon(s.where(at, name), err)
+		return
+	}
+	if s.refBytes += l.length; s.refBytes > maxRefBytes {
+		s.abandon("", tooLarge("256 KiB of references", "spread them over several Secrets"))
 		return
 	}
 	written := inside[:l.length]

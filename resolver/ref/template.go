@@ -31,6 +31,17 @@ func (t Template) Refs() []Ref {
 	return refs
 }
 
+// Escapes counts the "<!" that stand for a plain "<".
+func (t Template) Escapes() int {
+	count := 0
+	for _, p := range t.parts {
+		if p.kind == escape {
+			count++
+		}
+	}
+	return count
+}
+
 // Canonical returns the template with each reference in its canonical spelling. It includes the
 // text around them, so that of an inline template is as secret as the data it came from.
 func (t Template) Canonical() string {

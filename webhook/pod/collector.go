@@ -26,6 +26,10 @@ import (
 const (
 	keepUnusedFor = time.Hour
 	sweepEvery    = 5 * time.Minute
+	// One sweep makes missing companions for this long, from this many bytes of references. The
+	// rest are left to the next, so that no namespace holds up the others.
+	makeFor         = 30 * time.Second
+	maxMissingBytes = 8 << 20
 )
 
 // A Collector deletes the companions that nothing needs, and makes missing ones again. It runs on
@@ -82,13 +86,15 @@ func (c *Collector) sweep(ctx context.Context, namespace string) error {
 	_, err := mirror.Each(ctx, c.cluster.Client.CoreV1().Secrets(namespace).List,
 		metav1.ListOptions{LabelSelector: annotation.CompanionLabel}, func(s *corev1.Secret) {
 			if isCompanion(namespace, s.Name, s.Annotations) {
-				existing = append(existing, s.ObjectMeta)
+				existing = append(existing, metav1.ObjectMeta{
+					Namespace: namespace, Name: s.Name, UID: s.UID, ResourceVersion: s.ResourceVersion, Labels: unusedLabel(s.Labels),
+				})
 			}
 		})
 	if err != nil {
 		return err
 	}
-	needed, err := c.needed(ctx, namespace)
+	needed, err := c.needed(ctx, namespace, existing)
 	if err != nil {
 		return err
 	}
@@ -101,8 +107,10 @@ func (c *Collector) sweep(ctx context.Context, namespace string) error {
 		problems = append(problems, client.IgnoreNotFound(c.judge(ctx, companion, isNeeded)))
 		delete(needed, companion.Name)
 	}
+	ctx, cancel := context.WithTimeout(ctx, makeFor)
+	defer cancel()
 	for _, refs := range needed {
-		if refs == nil {
+		if refs == nil || ctx.Err() != nil {
 			continue
 		}
 		if err := c.companions.ensure(ctx, namespace, refs, false); errors.Is(err, store.ErrUnavailable) {
@@ -112,6 +120,13 @@ func (c *Collector) sweep(ctx context.Context, namespace string) error {
 		}
 	}
 	return errors.Join(problems...)
+}
+
+func unusedLabel(labels map[string]string) map[string]string {
+	if since, marked := labels[annotation.UnusedSinceLabel]; marked {
+		return map[string]string{annotation.UnusedSinceLabel: since}
+	}
+	return nil
 }
 
 func (c *Collector) judge(ctx context.Context, companion metav1.ObjectMeta, needed bool) error {
@@ -133,12 +148,28 @@ func (c *Collector) judge(ctx context.Context, companion metav1.ObjectMeta, need
 	})
 }
 
-// needed returns the companions that a Pod or template uses, with their references where it shows them.
-func (c *Collector) needed(ctx context.Context, namespace string) (map[string]podref.Refs, error) {
-	needed := map[string]podref.Refs{}
+// needed returns the companions that a Pod or template uses. Those to be made again come with
+// their references.
+func (c *Collector) needed(ctx context.Context, namespace string, existing []metav1.ObjectMeta) (map[string]podref.Refs, error) {
+	exists := make(map[string]bool, len(existing))
+	for _, companion := range existing {
+		exists[companion.Name] = true
+	}
+	needed, held := map[string]podref.Refs{}, 0
+	need := func(name string, refs podref.Refs) {
+		if needed[name] != nil {
+			return
+		}
+		if needed[name] = nil; !exists[name] && held < maxMissingBytes {
+			needed[name] = refs
+			for key, text := range refs {
+				held += len(key) + len(text)
+			}
+		}
+	}
 	template := func(annotations map[string]string) {
 		if refs := podref.Read(annotations); refs != nil {
-			needed[refs.Companion()] = refs
+			need(refs.Companion(), refs)
 		}
 	}
 	for _, annotations := range c.workloads.TemplateAnnotations(namespace) {
@@ -147,12 +178,13 @@ func (c *Collector) needed(ctx context.Context, namespace string) (map[string]po
 	api, all := c.cluster.Client, metav1.ListOptions{}
 	_, podErr := mirror.Each(ctx, api.CoreV1().Pods(namespace).List, all, func(pod *corev1.Pod) {
 		// A Pod's annotations can be edited. Its spec cannot.
+		refs := podref.Read(pod.Annotations)
+		own := refs.Companion()
 		for _, name := range workload.SecretsOf(&pod.Spec) {
-			if refs := podref.Read(pod.Annotations); refs != nil && refs.Companion() == name {
-				needed[name] = refs
-			} else if entry := c.cluster.Secrets.Get(types.NamespacedName{Namespace: namespace, Name: name}); needed[name] == nil &&
-				entry != nil && isCompanion(namespace, name, entry.Summary) {
-				needed[name] = nil
+			if refs != nil && name == own {
+				need(name, refs)
+			} else if exists[name] {
+				need(name, nil)
 			}
 		}
 	})

@@ -66,6 +66,9 @@ func Check(syntax ref.Syntax, template *corev1.PodTemplateSpec, try func(*corev1
 	if refs == nil {
 		return nil
 	}
+	if err := checkLimits(template.Annotations, refs); err != nil {
+		return err
+	}
 	_, err := inject(syntax, template.Annotations, &template.Spec)
 	return errors.Join(err, checkReferences(refs, try))
 }

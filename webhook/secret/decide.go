@@ -27,7 +27,9 @@ func (p *plan) decide(v values) (outcome, error) {
 	case release, disown:
 		return o, nil
 	case note:
-		p.applyNote(&o)
+		if p.applyNote(&o); annotation.Room(o.annotations) < 0 {
+			return o, errAnnotationsTooLarge
+		}
 		return o, nil
 	case carry:
 		v = p.carried()
@@ -59,7 +61,11 @@ func copyBookkeeping(to, from map[string]string) {
 func (p *plan) applyNote(o *outcome) {
 	copyBookkeeping(o.annotations, p.old.Annotations)
 	if p.request.Error != "" {
-		o.annotations = admit.With(o.annotations, annotation.Error, p.request.Error)
+		// Anyone may send one, and a Secret may have little room left.
+		delete(o.annotations, annotation.Error)
+		room := min(maxErrorLength+len("…"), max(0, annotation.Room(o.annotations)-len(annotation.Error)))
+		message := strings.ToValidUTF8(p.request.Error[:min(len(p.request.Error), room)], "")
+		o.annotations = admit.With(o.annotations, annotation.Error, message)
 	}
 	if s, _ := parseState(p.old.Annotations[annotation.State]); s != nil && p.request.Acknowledge {
 		s.Adopted = false
@@ -164,7 +170,7 @@ func (p *plan) nextState(v values) *state {
 		s.Companion = p.past.state.Companion && p.past.state.References == s.References
 	}
 	for _, key := range s.Keys {
-		neverChanged := !continued || !p.past.state.fills(key) || slices.Contains(p.past.state.Kept, key)
+		neverChanged := !continued || !p.past.state.fills(key) || p.past.state.keeps(key)
 		if neverChanged && holds(p.old, key, v.data[key]) {
 			s.Kept = append(s.Kept, key)
 		}

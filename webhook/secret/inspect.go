@@ -1,10 +1,10 @@
 package secret
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/keyfill/keyfill/internal/admit"
@@ -33,8 +33,8 @@ func Describe(syntax ref.Syntax, namespace string, annotations map[string]string
 	}
 	asked, _ := readSpec(annotations)
 	d := &Description{NeverRefreshed: asked.never, Problem: annotations[annotation.Error], Keys: map[string][]string{}}
-	if stateErr != nil {
-		d.Problem = stateErr.Error()
+	if err := cmp.Or(stateErr, asked.excess); err != nil {
+		d.Problem = err.Error()
 	}
 	if s == nil {
 		s = &state{}
@@ -43,13 +43,18 @@ func Describe(syntax ref.Syntax, namespace string, annotations map[string]string
 
 	// What does not parse is left out. Admission or the refresher reports it.
 	from, _ := syntax.From(asked.from)
-	d.Sources = sourceNames(from)
+	fromSources := slices.Clip(sourceNames(from))
 	for _, key := range s.Keys {
-		d.Keys[key] = sourceNames(from)
+		d.Keys[key] = fromSources
+	}
+	d.Sources = slices.Clone(fromSources)
+	set := func(key string, refs []ref.Ref) {
+		d.Keys[key] = sourceNames(refs)
+		d.Sources = append(d.Sources, d.Keys[key]...)
 	}
 	for key, text := range asked.values {
 		template, _ := syntax.Value(text)
-		d.Keys[key] = sourceNames(template.Refs())
+		set(key, template.Refs())
 	}
 	for key, record := range s.Inline {
 		var refs []ref.Ref
@@ -57,10 +62,7 @@ func Describe(syntax ref.Syntax, namespace string, annotations map[string]string
 			template, _ := syntax.Inline(placeholder.Text, asked.dialect)
 			refs = append(refs, template.Refs()...)
 		}
-		d.Keys[key] = sourceNames(refs)
-	}
-	for sources := range maps.Values(d.Keys) {
-		d.Sources = append(d.Sources, sources...)
+		set(key, refs)
 	}
 	slices.Sort(d.Sources)
 	d.Sources = slices.Compact(d.Sources)
@@ -117,5 +119,8 @@ func (f *Filler) answer(ctx context.Context, c change) (admit.Verdict, error) {
 	syntax := f.Resolver.Syntax()
 	text, err := json.Marshal(request{Answer: &Answer{Stores: syntax.Stores, DefaultStore: syntax.Default, Body: body}})
 	answered := admit.With(c.next.Annotations, annotation.Request, string(text))
+	if annotation.Room(answered) < 0 {
+		return admit.Verdict{}, errAnnotationsTooLarge
+	}
 	return admit.Verdict{Patch: admit.PatchMap("/metadata/annotations", c.next.Annotations, answered)}, err
 }

@@ -131,18 +131,9 @@ func (r *Refresher) authorize(ctx context.Context, namespace string, asked spec,
 }
 
 func sourcesOf(t terms, asked spec, s *state) ([]ref.Source, error) {
-	parsed, err := parseReferences(t.syntax, asked, nil)
+	parsed, err := parseReferences(t.syntax, asked, s.placeholders(t.key))
 	if err != nil {
 		return nil, err
 	}
-	var all []ref.Ref
-	parsed.each(func(r ref.Ref, _ func(error) error) { all = append(all, r) })
-	for _, text := range s.placeholders(t.key) {
-		template, err := t.syntax.Inline(text, asked.dialect)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, template.Refs()...)
-	}
-	return distinctSources(all), nil
+	return parsed.sources, nil
 }

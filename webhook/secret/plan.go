@@ -75,6 +75,9 @@ func planFill(t terms, c change) (*plan, error) {
 		p.action = release
 		return p, nil
 	}
+	if err := checkSize(c.next); err != nil {
+		return p, err
+	}
 	if c.request != nil && (c.request.Error != "" || c.request.Acknowledge) {
 		p.action = note
 		return p, nil
@@ -87,10 +90,15 @@ func planFill(t terms, c change) (*plan, error) {
 	p.unfill()
 
 	var specProblems error
-	p.spec, specProblems = readSpec(c.next.Annotations)
+	if p.spec, specProblems = readSpec(c.next.Annotations); p.spec.excess != nil {
+		return p, p.spec.excess
+	}
 	edited := p.past == nil || p.restoring ||
 		!maps.Equal(usersAnnotations(p.past.Annotations), usersAnnotations(c.next.Annotations))
 	newInline, inlineProblems := p.findInline()
+	if errors.Is(inlineProblems, ref.ErrTooLarge) {
+		return p, inlineProblems
+	}
 	problems := []error{inlineProblems}
 	if edited {
 		problems = append(problems, specProblems, p.spec.checkRefresh(t.minRefresh), p.checkInlineList())
@@ -107,12 +115,29 @@ func planFill(t terms, c change) (*plan, error) {
 	case c.request != nil && (c.request.Manual || !isImmutable(c.old)):
 		p.action = refresh
 	}
-	if p.action == fill || p.action == refresh {
-		var err error
-		p.references, err = parseReferences(t.syntax, p.spec, p.inline)
-		problems = append(problems, err)
+	return p, errors.Join(append(problems, p.planReads())...)
+}
+
+var errTerminating = errors.New("this Secret is being deleted, so keyfill reads no store for it; " +
+	"let the deletion finish, then create it again")
+
+// planReads sets references, if the action needs them and may have them.
+func (p *plan) planReads() (err error) {
+	switch reads := p.action == fill || p.action == refresh; {
+	case reads && p.old != nil && p.old.DeletionTimestamp != nil:
+		// Its annotations can change without admission, so nothing shows that anyone was allowed
+		// to write its references.
+		return errTerminating
+	case reads:
+		p.references, err = parseReferences(p.syntax, p.spec, p.inline)
+		return err
+	case p.restoring:
+		// A restore may name a store that is not configured yet, but is held to every limit.
+		if _, err := parseReferences(p.syntax, p.spec, p.inline); errors.Is(err, ref.ErrTooLarge) {
+			return err
+		}
 	}
-	return p, errors.Join(problems...)
+	return nil
 }
 
 func (p *plan) findPast() error {
@@ -134,7 +159,8 @@ func (p *plan) findPast() error {
 
 // findInline collects the templates in data, and reports whether any is new.
 func (p *plan) findInline() (added bool, err error) {
-	var problems []error
+	var problems problemList
+	var count tally
 	newDialect := p.past != nil && p.past.spec.dialect != p.spec.dialect
 	for _, key := range slices.Sorted(maps.Keys(p.next.Data)) {
 		if !p.spec.scans(key) {
@@ -150,17 +176,25 @@ func (p *plan) findInline() (added bool, err error) {
 		if untouched && p.settled(key, newDialect) {
 			continue
 		}
-		switch isTemplate, err := p.isTemplate(string(value)); {
+		template, err := p.syntax.Inline(string(value), p.spec.dialect)
+		refs, escapes := template.Refs(), template.Escapes()
+		if err := count.add(refs, escapes); err != nil {
+			return added, err
+		}
+		switch {
 		case err != nil:
-			problems = append(problems, forKey(key, err))
-		case isTemplate:
+			if problems.add(forKey(key, err)); problems.full() {
+				return added, problems.err()
+			}
+		case len(refs)+escapes > 0: // an escape needs a record too, or the text that it leaves would read as a reference
 			p.inline[key], added = string(value), true
 		case wasInline:
 			p.warnings = append(p.warnings, fmt.Errorf("key %q no longer holds a reference, so it will not be refreshed", key))
 		}
 	}
-	p.keepOmitted()
-	return added, errors.Join(problems...)
+	// Under another avp.kubernetes.io/path, the same template is another reference.
+	kept := p.keepOmitted()
+	return added || kept && newDialect, problems.err()
 }
 
 // settled reports that an unchanged value need not be scanned: it came from a store, or has been
@@ -172,42 +206,38 @@ func (p *plan) settled(key string, newDialect bool) bool {
 	return p.past.state.fills(key) || !p.restoring && !newDialect && p.past.spec.scans(key)
 }
 
-func (p *plan) isTemplate(text string) (bool, error) {
-	template, err := p.syntax.Inline(text, p.spec.dialect)
-	if err != nil || len(template.Refs()) > 0 {
-		return err == nil, err
-	}
-	// An escape needs a record too, or the text that it leaves would read as a reference.
-	rendered, err := ref.NewEvaluator(nil, len(text)).Render(template)
-	return len(rendered.Spans) > 0, err
-}
-
-// keepOmitted carries over the templates of keys that "optional" left out of data.
-func (p *plan) keepOmitted() {
+// keepOmitted carries over the templates of keys that "optional" left out of data, and reports
+// whether there is any.
+func (p *plan) keepOmitted() (kept bool) {
 	if p.past == nil {
-		return
+		return false
 	}
+	var before, after map[string]bool
 	for key := range p.past.state.Inline {
 		template, ok := p.past.state.omittedTemplate(p.key, key)
 		if !ok || has(p.next, key) || !p.spec.scans(key) {
 			continue
 		}
-		if removed := appliedKeys(p.past.Secret)[key] && !appliedKeys(p.next)[key]; !removed {
-			p.inline[key] = template
+		if before == nil {
+			before, after = appliedKeys(p.past.Secret), appliedKeys(p.next)
+		}
+		if removed := before[key] && !after[key]; !removed {
+			p.inline[key], kept = template, true
 		}
 	}
+	return kept
 }
 
 // checkInlineList catches a mistyped name, which would leave the real key's placeholder in place.
 func (p *plan) checkInlineList() error {
-	var problems []error
+	var problems problemList
 	for _, key := range p.spec.inlineKeys {
-		if _, omitted := p.inline[key]; !omitted && !has(p.next, key) {
-			problems = append(problems, annotation.Problemf(annotation.Inline,
+		if _, omitted := p.inline[key]; !omitted && !has(p.next, key) && !problems.full() {
+			problems.add(annotation.Problemf(annotation.Inline,
 				`names the key %q, which the Secret does not have; list its keys, or write "true" for all`, key))
 		}
 	}
-	return errors.Join(problems...)
+	return problems.err()
 }
 
 func (p *plan) addsAnnotatedReference() bool {

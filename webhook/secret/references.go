@@ -48,12 +48,19 @@ func each(err error, wrap func(error) error) error {
 
 // parseReferences returns those that parse along with the errors of the rest, or nil if a limit is passed.
 func parseReferences(syntax ref.Syntax, s spec, inline map[string]string) (*references, error) {
+	if s.excess != nil {
+		return nil, s.excess
+	}
 	r := &references{keys: map[string]ref.Template{}}
-	var problems []error
+	var problems problemList
 	if s.hasFrom {
 		var err error
 		r.from, err = syntax.From(s.from)
-		problems = append(problems, forFrom(err))
+		problems.add(forFrom(err))
+	}
+	var count tally
+	if err := count.add(r.from, 0); err != nil {
+		return nil, err
 	}
 	all := slices.Clone(r.from)
 	for _, key := range slices.Sorted(maps.Keys(merged(s.values, inline))) {
@@ -65,19 +72,21 @@ func parseReferences(syntax ref.Syntax, s spec, inline map[string]string) (*refe
 			template, err = syntax.Value(s.values[key])
 		}
 		if err != nil {
-			problems = append(problems, forKey(key, err))
+			if problems.add(forKey(key, err)); problems.full() {
+				return nil, problems.err()
+			}
 			continue
 		}
-		r.keys[key] = template
-		if all = append(all, template.Refs()...); len(all) > ref.MaxRefs {
-			return nil, errors.New("over the limit of 1,000 references in one object; spread them over several Secrets")
+		refs := template.Refs()
+		if err := count.add(refs, template.Escapes()); err != nil {
+			return nil, err
 		}
+		r.keys[key], all = template, append(all, refs...)
 	}
 	if r.sources = distinctSources(all); len(r.sources) > resolver.MaxSecrets {
-		return nil, fmt.Errorf("over the limit of %d distinct secrets in one object, with %d; spread them over several Secrets",
-			resolver.MaxSecrets, len(r.sources))
+		return nil, overLimit(fmt.Sprintf("%d distinct secrets in one object, with %d", resolver.MaxSecrets, len(r.sources)), spreadOut)
 	}
-	return r, errors.Join(problems...)
+	return r, problems.err()
 }
 
 func merged(a, b map[string]string) map[string]string {

@@ -25,8 +25,11 @@ type spec struct {
 	hasFrom bool
 	// values are by key, from data.keyfill.io/KEY and keyfill.io/data.
 	values map[string]string
+	// excess is set if the annotations are over a limit. values is then empty.
+	excess error
 
-	inlineAll  bool
+	inlineAll bool
+	// inlineKeys are sorted.
 	inlineKeys []string
 	dialect    ref.Dialect
 
@@ -46,7 +49,14 @@ func readSpec(annotations map[string]string) (spec, error) {
 		}
 	}
 	problems := annotation.OnSecret.Unknown(annotations)
-	problems = append(problems, s.readDataMap(annotations), s.readInline(annotations), s.readRefresh(annotations))
+	dataErr := s.readDataMap(annotations)
+	if len(s.values) > ref.MaxRefs {
+		dataErr = errTooManyRefs
+	}
+	if errors.Is(dataErr, ref.ErrTooLarge) {
+		s.values, s.excess = map[string]string{}, dataErr
+	}
+	problems = append(problems, dataErr, s.readInline(annotations), s.readRefresh(annotations))
 	return s, errors.Join(problems...)
 }
 
@@ -56,6 +66,10 @@ func (s *spec) readDataMap(annotations map[string]string) error {
 		return nil
 	}
 	const form = `write one "KEY: reference" to a line, with quotes around a reference that holds ": " or " #"`
+	if len(text) > largeYAML {
+		parsingLargeYAML.Lock()
+		defer parsingLargeYAML.Unlock()
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	var document yaml.Node
 	if err := decoder.Decode(&document); err != nil && !errors.Is(err, io.EOF) {
@@ -68,11 +82,18 @@ func (s *spec) readDataMap(annotations map[string]string) error {
 	if err := decoder.Decode(&rest); !errors.Is(err, io.EOF) && (err != nil || rest.Content[0].Tag != "!!null") {
 		return annotation.Problemf(annotation.Data, `holds a second YAML document; remove the "---"`)
 	}
+	if len(document.Content[0].Content)/2 > ref.MaxRefs {
+		return &annotation.Problem{Name: annotation.Data, Err: errTooManyRefs}
+	}
 	var problems []error
+	expanded := 0
 	for pair := range slices.Chunk(document.Content[0].Content, 2) {
 		key, value := pair[0].Value, pair[1]
 		if value.Kind == yaml.AliasNode {
 			value = value.Alias
+		}
+		if expanded += len(value.Value) + len(value.LineComment); expanded > maxAnnotationBytes {
+			return &annotation.Problem{Name: annotation.Data, Err: overLimit("256 KiB, with each alias written out", "spread the keys over several Secrets")}
 		}
 		_, repeated := s.values[key]
 		switch err := ref.ValidKey(key); {
@@ -115,6 +136,7 @@ func (s *spec) readInline(annotations map[string]string) error {
 		s.inlineAll, s.dialect.BankVaults = true, true
 	default:
 		s.inlineAll, s.inlineKeys, s.dialect.BankVaults = false, annotation.List(text), true
+		slices.Sort(s.inlineKeys)
 		if len(s.inlineKeys) == 0 {
 			return annotation.Problemf(annotation.Inline, `is empty; write "true", or a comma-separated list of keys`)
 		}
@@ -146,7 +168,8 @@ func (s spec) checkRefresh(least time.Duration) error {
 // scans reports whether a key's value in data is a template.
 func (s spec) scans(key string) bool {
 	_, annotated := s.values[key]
-	return !annotated && (s.inlineAll || slices.Contains(s.inlineKeys, key))
+	_, listed := slices.BinarySearch(s.inlineKeys, key)
+	return !annotated && (s.inlineAll || listed)
 }
 
 // digest covers text that is in the annotations anyway, so it needs no key.

@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/resolver"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 
@@ -66,7 +66,7 @@ var errNewerState = errors.New("was written by a newer keyfill; upgrade keyfill"
 
 // parseState returns nil for text that is no state.
 func parseState(text string) (*state, error) {
-	if text == "" {
+	if text == "" || len(text) > maxAnnotationBytes {
 		return nil, nil
 	}
 	var s state
@@ -74,12 +74,34 @@ func parseState(text string) (*state, error) {
 	if s.Version > stateVersion {
 		return nil, &annotation.Problem{Name: annotation.State, Err: errNewerState}
 	}
-	if err != nil || s.Version != stateVersion || s.Namespace == "" {
-		return nil, nil //nolint:nilerr // a damaged state is written anew by the next fill
-	}
 	slices.Sort(s.Keys)
 	slices.Sort(s.Kept)
+	if err != nil || s.Version != stateVersion || s.Namespace == "" || !s.withinLimits() {
+		return nil, nil //nolint:nilerr // a damaged state is written anew by the next fill
+	}
 	return &s, nil
+}
+
+// withinLimits reports whether a fill could have written this much. Anyone who creates a Secret can
+// write its state.
+func (s *state) withinLimits() bool {
+	for i := 1; i < len(s.Keys); i++ {
+		if s.Keys[i] == s.Keys[i-1] {
+			return false // each repeat would have the key's value hashed again
+		}
+	}
+	placeholders := 0
+	for _, record := range s.Inline {
+		for _, span := range record.Spans {
+			if isEscape := span.Text == "!" && span.Start == span.End; !isEscape {
+				placeholders++
+			}
+		}
+		if record.omitted() {
+			placeholders++
+		}
+	}
+	return placeholders <= ref.MaxRefs && len(s.Vacant) <= resolver.MaxSecrets && len(s.Name) <= maxNameLength
 }
 
 func (s *state) String() string {
@@ -95,6 +117,11 @@ func (s *state) fills(key string) bool {
 	return found
 }
 
+func (s *state) keeps(key string) bool {
+	_, found := slices.BinarySearch(s.Kept, key)
+	return found
+}
+
 func (s *state) revision(key hashkey.Key, data map[string][]byte) string {
 	fields := []string{s.Namespace, s.Name}
 	for _, name := range s.Keys {
@@ -107,15 +134,17 @@ func (s *state) valueDigest(key hashkey.Key, name string, value []byte) string {
 	return key.Digest("inline", s.Namespace, s.Name, name, string(value))
 }
 
-// placeholders returns the text that holds an inline key's references. It needs no data.
-func (s *state) placeholders(key hashkey.Key) []string {
-	var texts []string
-	for _, name := range slices.Sorted(maps.Keys(s.Inline)) {
+// placeholders returns the texts that hold the inline keys' references, under names that no key
+// can have. It needs no data.
+func (s *state) placeholders(key hashkey.Key) map[string]string {
+	texts := map[string]string{}
+	add := func(text string) { texts[fmt.Sprint("placeholder ", len(texts))] = text }
+	for name, record := range s.Inline {
 		if template, ok := s.omittedTemplate(key, name); ok {
-			texts = append(texts, template)
+			add(template)
 		}
-		for _, span := range s.Inline[name].Spans {
-			texts = append(texts, span.Text)
+		for _, span := range record.Spans {
+			add(span.Text)
 		}
 	}
 	return texts

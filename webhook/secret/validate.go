@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/validation"
 
+	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 
@@ -20,6 +20,9 @@ func (p *plan) validate(o outcome) error {
 	size := 0
 	for _, key := range slices.Sorted(maps.Keys(o.data)) {
 		size += len(o.data[key])
+		if len(problems) == maxProblems {
+			continue
+		}
 		if err := ref.ValidKey(key); err != nil {
 			problems = append(problems, &KeyError{Key: key, Err: err})
 		}
@@ -27,9 +30,8 @@ func (p *plan) validate(o outcome) error {
 	if size > corev1.MaxSecretSize {
 		problems = append(problems, errors.New("over the limit of 1 MiB of filled data; spread the keys over several Secrets"))
 	}
-	if validation.ValidateAnnotationsSize(o.annotations) != nil {
-		problems = append(problems, errors.New(
-			"over the limit of 256 KiB of annotations, with keyfill's state; use server-side apply, or spread the keys over several Secrets"))
+	if annotation.Room(o.annotations) < 0 {
+		problems = append(problems, errAnnotationsTooLarge)
 	}
 	if isImmutable(p.old) && !sameData(p.old.Data, o.data) {
 		problems = append(problems, errors.New(
