@@ -90,7 +90,8 @@ func TestDoctorFindsEachFaultOfTheInstallation(t *testing.T) {
 
 	f.stopKeyfill()
 	f.awaitDiagnosis("-n $NS", 1,
-		[]string{"finding admission", "connection refused", "fix: start keyfill serve"},
+		[]string{"finding admission", "cannot call keyfill", "fix: get a replica of keyfill ready"},
+		[]string{"finding callers", "is not available"}, []string{"finding service", "no ready endpoint"},
 		[]string{"finding leader", "no replica leads"}, []string{"unknown stores", "no leader"},
 		[]string{"ok entries"}, []string{"ok certificate"}, []string{"ok secrets", "1 filled Secret in namespace $NS"})
 	restore := f.tamperWithChart()
@@ -105,7 +106,7 @@ func TestDoctorFindsEachFaultOfTheInstallation(t *testing.T) {
 	f.startKeyfill()
 
 	healthy := [][]string{
-		{"ok entries"}, {"ok policies"}, {"ok service", stack.Keyfill.WebhookAddr}, {"ok certificate", "issued by keyfill"},
+		{"ok entries"}, {"ok policies"}, {"ok callers", "only the API server"}, {"ok service", "1 ready endpoint"}, {"ok certificate", "issued by keyfill"},
 		{"ok admission", "$NS"}, {"ok leader"}, {"ok config"}, {"ok stores vault"}, {"unknown stores dead"}, {"ok secrets"}, {"ok labels"},
 	}
 	f.awaitDiagnosis("-n $NS", 0, healthy...)

@@ -126,6 +126,15 @@ func TestFaultKeyfillDownBlocksNothingElse(t *testing.T) {
 		t.Errorf("applying a placeholder: got the error %v, want a failed call to keyfill", err)
 	}
 	a.expectPassword(1)
+	// As with any aggregated API that is down, the namespace is emptied but not removed.
+	f.eventually(func() error {
+		if left := doomed.kubectl("", "get", "secrets,deployments,replicasets,pods", "--output", "name"); left != "" {
+			return fmt.Errorf("the deleted namespace still holds %q", left)
+		}
+		return nil
+	})
+
+	f.startKeyfill()
 	f.eventually(func() error {
 		namespace, err := namespaces.Get(t.Context(), doomed.ns, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
@@ -134,8 +143,6 @@ func TestFaultKeyfillDownBlocksNothingElse(t *testing.T) {
 		f.must(err)
 		return fmt.Errorf("the deleted namespace is still there: %+v", namespace.Status)
 	})
-
-	f.startKeyfill()
 	a.catchUp()
 	a.expectAtRest()
 	f.awaitReplicaSets("late", 2)

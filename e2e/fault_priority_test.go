@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // crowdedLevel is the built-in level of ServiceAccounts in miniature: keyfill and whoever applies
@@ -20,7 +22,24 @@ const crowdedLevel = `{apiVersion: v1, kind: List, items: [
     subjects: [{kind: User, user: {name: limited}}, {kind: ServiceAccount, serviceAccount: {namespace: keyfill, name: keyfill}}],
     resourceRules: [{verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}]}]}}]}`
 
+// shrinkLevel leaves a priority level three seats, until the test ends.
+func (f *fixture) shrinkLevel(name string) {
+	f.t.Helper()
+	levels := f.client.FlowcontrolV1().PriorityLevelConfigurations()
+	resize := func(limits string) {
+		_, err := levels.Patch(context.Background(), name, types.MergePatchType, []byte(`{"spec": {"limited": `+limits+`}}`), metav1.PatchOptions{})
+		f.must(err)
+	}
+	level, err := levels.Get(f.t.Context(), name, metav1.GetOptions{})
+	f.must(err)
+	resize(`{"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0}`)
+	f.t.Cleanup(func() {
+		resize(fmt.Sprintf(`{"nominalConcurrencyShares": %d, "borrowingLimitPercent": null}`, *level.Spec.Limited.NominalConcurrencyShares))
+	})
+}
+
 // A request keeps its seat while it is admitted, so keyfill's own requests must not queue behind it.
+// keyfill's levels are cut down too: a companion's create holds a seat while it is admitted in its turn.
 func TestFaultAppliesTakeEverySeatOfTheirPriorityLevel(t *testing.T) {
 	const burst = 12
 	f := serial(t)
@@ -29,6 +48,9 @@ func TestFaultAppliesTakeEverySeatOfTheirPriorityLevel(t *testing.T) {
 	f.grant("get", "secrets")
 	f.grant("create", "pods")
 	f.grant("create", "deployments")
+	for _, level := range []string{"keyfill", "keyfill-writes"} {
+		f.shrinkLevel(level)
+	}
 	f.apply(crowdedLevel)
 	t.Cleanup(func() {
 		_, err := stack.Kubernetes.Kubectl(context.Background(), crowdedLevel, "delete", "-f", "-")

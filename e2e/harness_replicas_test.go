@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -31,13 +30,12 @@ func (f *fixture) twoReplicas(drain time.Duration) *replicaPair {
 		p.replicas = append(p.replicas, replica)
 	}
 	var err error
-	p.balancer, err = cluster.StartBalancer(p.replicas...)
+	p.balancer, err = cluster.StartBalancer(stack.Keyfill.WebhookAddr, p.replicas...)
 	f.must(err)
 	f.t.Cleanup(func() {
 		defer p.balancer.Stop()
-		f.must(errors.Join(p.both((*cluster.Keyfill).Stop), stack.Kubernetes.PointWebhooksAt(context.Background(), stack.Keyfill.WebhookAddr)))
+		f.must(p.both((*cluster.Keyfill).Stop))
 	})
-	f.must(stack.Kubernetes.PointWebhooksAt(f.t.Context(), p.balancer.Address))
 	f.must(p.both(func(replica *cluster.Keyfill) error { return replica.Start(f.t.Context()) }))
 	p.awaitEndpoints(p.replicas...)
 	return p

@@ -107,6 +107,11 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [keyfill]
     verbs: [get, list, watch, patch]
+  # The same for its APIService.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1.admission.keyfill.io]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -225,6 +230,7 @@ spec:
             - keyfill
             - --log-level
             - info
+            - --aggregated
           env:
             - name: GOMEMLIMIT
               valueFrom:
@@ -283,6 +289,26 @@ spec:
               app.kubernetes.io/name: keyfill
               app.kubernetes.io/instance: "keyfill"
 ---
+# The webhook entries call the API server, which proxies them here and so proves who is calling.
+# keyfill writes caBundle itself.
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata:
+  name: v1.admission.keyfill.io
+  labels:
+    app.kubernetes.io/name: keyfill
+    app.kubernetes.io/instance: "keyfill"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  group: admission.keyfill.io
+  version: v1
+  groupPriorityMinimum: 100
+  versionPriority: 100
+  service:
+    name: keyfill
+    namespace: "keyfill"
+    port: 443
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -291,6 +317,9 @@ metadata:
     app.kubernetes.io/name: keyfill
     app.kubernetes.io/instance: "keyfill"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    # Or AKS takes over each namespaceSelector, and leaves out namespaces that have opted in.
+    admissions.enforcer/disabled: "true"
 webhooks:
   # Fails closed: a Secret is filled or refused. An apply that changes nothing is not sent,
   # so it works while keyfill is down, and so does finishing a deletion.
@@ -298,9 +327,9 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service:
-        name: keyfill
-        namespace: "keyfill"
-        path: /secrets
+        name: kubernetes
+        namespace: default
+        path: /apis/admission.keyfill.io/v1/keyfillreviews/secrets
         port: 443
     matchPolicy: Equivalent
     reinvocationPolicy: IfNeeded
@@ -335,9 +364,9 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service:
-        name: keyfill
-        namespace: "keyfill"
-        path: /pods
+        name: kubernetes
+        namespace: default
+        path: /apis/admission.keyfill.io/v1/keyfillreviews/pods
         port: 443
     matchPolicy: Equivalent
     reinvocationPolicy: IfNeeded
@@ -363,9 +392,9 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service:
-        name: keyfill
-        namespace: "keyfill"
-        path: /pods
+        name: kubernetes
+        namespace: default
+        path: /apis/admission.keyfill.io/v1/keyfillreviews/pods
         port: 443
     matchPolicy: Equivalent
     reinvocationPolicy: IfNeeded
@@ -392,9 +421,9 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service:
-        name: keyfill
-        namespace: "keyfill"
-        path: /workloads
+        name: kubernetes
+        namespace: default
+        path: /apis/admission.keyfill.io/v1/keyfillreviews/workloads
         port: 443
     matchPolicy: Equivalent
     reinvocationPolicy: IfNeeded
@@ -431,46 +460,113 @@ webhooks:
 ---
 # A request keeps its seat at the API server while keyfill admits it. If what keyfill then asks
 # had to queue for the same seats, each would wait for the other until the admission timed out.
-apiVersion: flowcontrol.apiserver.k8s.io/v1
-kind: FlowSchema
-metadata:
-  name: keyfill
-  labels:
-    app.kubernetes.io/name: keyfill
-    app.kubernetes.io/instance: "keyfill"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  # Ahead of the built-in schemas for ServiceAccounts, at 900 and 9000.
-  matchingPrecedence: 850
-  priorityLevelConfiguration:
-    name: "exempt"
-  rules:
-    - subjects:
-        - kind: ServiceAccount
-          serviceAccount: {name: keyfill, namespace: "keyfill"}
-      # Only the kinds of request that an admission waits for. None is a list or a watch.
-      resourceRules:
-        - apiGroups: [authorization.k8s.io]
-          resources: [subjectaccessreviews]
-          verbs: [create]
-          clusterScope: true
-        # The API server counts a Namespace as inside itself.
-        - apiGroups: [""]
-          resources: [namespaces, configmaps]
-          verbs: [get]
-          namespaces: ["*"]
-        - apiGroups: [""]
-          resources: [secrets]
-          verbs: [get, create, patch]
-          namespaces: ["*"]
-        - apiGroups: [""]
-          resources: [serviceaccounts/token]
-          verbs: [create]
-          namespaces: ["*"]
-        - apiGroups: [apps, argoproj.io]
-          resources: [deployments, statefulsets, daemonsets, rollouts]
-          verbs: [get]
-          namespaces: ["*"]
+# keyfill's own writes are admitted too, so they do not share a level with its reads.
+#
+# A List, because Helm would otherwise make a FlowSchema before its level, which GKE refuses.
+apiVersion: v1
+kind: List
+metadata: {name: keyfill}
+items:
+  - apiVersion: flowcontrol.apiserver.k8s.io/v1
+    kind: PriorityLevelConfiguration
+    metadata:
+      name: keyfill
+      labels:
+        app.kubernetes.io/name: keyfill
+        app.kubernetes.io/instance: "keyfill"
+        app.kubernetes.io/version: "0.1.0"
+      annotations:
+        argocd.argoproj.io/sync-wave: "-1"
+    spec:
+      type: Limited
+      limited:
+        # GKE has about 30 shares to spare.
+        nominalConcurrencyShares: 10
+        lendablePercent: 50
+        limitResponse:
+          type: Queue
+          queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
+  - apiVersion: flowcontrol.apiserver.k8s.io/v1
+    kind: PriorityLevelConfiguration
+    metadata:
+      name: keyfill-writes
+      labels:
+        app.kubernetes.io/name: keyfill
+        app.kubernetes.io/instance: "keyfill"
+        app.kubernetes.io/version: "0.1.0"
+      annotations:
+        argocd.argoproj.io/sync-wave: "-1"
+    spec:
+      type: Limited
+      limited:
+        # GKE has about 30 shares to spare.
+        nominalConcurrencyShares: 10
+        lendablePercent: 50
+        limitResponse:
+          type: Queue
+          queuing: {queues: 64, handSize: 6, queueLengthLimit: 50}
+  - apiVersion: flowcontrol.apiserver.k8s.io/v1
+    kind: FlowSchema
+    metadata:
+      name: keyfill
+      labels:
+        app.kubernetes.io/name: keyfill
+        app.kubernetes.io/instance: "keyfill"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      # Ahead of the built-in schemas for ServiceAccounts, at 900 and 9000.
+      matchingPrecedence: 850
+      priorityLevelConfiguration:
+        name: "keyfill"
+      distinguisherMethod: {type: ByNamespace}
+      rules:
+        - subjects:
+            - kind: ServiceAccount
+              serviceAccount: {name: keyfill, namespace: "keyfill"}
+          # Only the kinds of request that an admission waits for. None is a list or a watch.
+          resourceRules:
+            - apiGroups: [authorization.k8s.io]
+              resources: [subjectaccessreviews]
+              verbs: [create]
+              clusterScope: true
+              # Left out, this would read back as null, which Argo CD takes for drift.
+              namespaces: ["*"]
+            # The API server counts a Namespace as inside itself.
+            - apiGroups: [""]
+              resources: [namespaces, configmaps, secrets]
+              verbs: [get]
+              namespaces: ["*"]
+            - apiGroups: [""]
+              resources: [serviceaccounts/token]
+              verbs: [create]
+              namespaces: ["*"]
+            - apiGroups: [apps, argoproj.io]
+              resources: [deployments, statefulsets, daemonsets, rollouts]
+              verbs: [get]
+              namespaces: ["*"]
+  - apiVersion: flowcontrol.apiserver.k8s.io/v1
+    kind: FlowSchema
+    metadata:
+      name: keyfill-writes
+      labels:
+        app.kubernetes.io/name: keyfill
+        app.kubernetes.io/instance: "keyfill"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      matchingPrecedence: 850
+      priorityLevelConfiguration:
+        name: "keyfill-writes"
+      distinguisherMethod: {type: ByNamespace}
+      rules:
+        - subjects:
+            - kind: ServiceAccount
+              serviceAccount: {name: keyfill, namespace: "keyfill"}
+          # A Pod's admission waits for its companion Secret.
+          resourceRules:
+            - apiGroups: [""]
+              resources: [secrets]
+              verbs: [create, patch]
+              namespaces: ["*"]
 ---
 # Says why an annotated Secret stays empty in a namespace that has not opted in.
 apiVersion: admissionregistration.k8s.io/v1

@@ -23,7 +23,19 @@ func TestCertsBecomeFlags(t *testing.T) {
 		"certs: {mode: cert-manager, issuerRef: {name: ca}}":                       "--certs cert-manager --issuer-name ca",
 		"certs: {mode: cert-manager, issuerRef: {name: ca, kind: K, group: g.io}}": "--certs cert-manager --issuer-name ca --issuer-kind K --issuer-group g.io",
 	} {
-		equal(t, values, strings.Join(renderPod(t, values).Containers[0].Args[9:], " "), want)
+		equal(t, values, strings.Join(renderPod(t, values).Containers[0].Args[9:], " "), want+" --aggregated")
+	}
+}
+
+func TestOnlyTheRoutesThatNeedAnAPIServiceHaveOne(t *testing.T) {
+	for values, want := range map[string]bool{
+		"": true, "webhook: {callers: any}": true, "webhook: {url: 'https://localhost'}": false, "webhook: {clientCA: pem, clientName: api}": false,
+	} {
+		out, err := template(t, "keyfill", values)
+		must(t, err)
+		for _, part := range []string{"kind: APIService", "resources: [apiservices]", "- --aggregated"} {
+			equal(t, values+": "+part, strings.Contains(string(out), part), want)
+		}
 	}
 }
 
@@ -100,6 +112,9 @@ func TestValuesThatCannotWorkTogetherNameTheFix(t *testing.T) {
 		"certs: {issuerRef: {name: ca}}":                                "set certs.mode",
 		"certs: {mode: cert-manager, issuerRef: {kind: ClusterIssuer}}": "set certs.issuerRef.name",
 		"{hostNetwork: true, networkPolicy: {enabled: true}}":           "turn off networkPolicy.enabled",
+		"webhook: {callers: aggregated, url: 'https://localhost'}":      "leave out webhook.callers or webhook.url",
+		"webhook: {callers: any, clientCA: pem, clientName: api}":       "leave out one of them",
+		"webhook: {callers: clientCertificate}":                         "set webhook.clientCA",
 		"prometheusRule: {enabled: true}":                               "set serviceMonitor.enabled",
 	} {
 		if _, err := template(t, "keyfill", values); err == nil || !strings.Contains(err.Error(), fix) {

@@ -9,21 +9,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-func TestOnlyWhatAnAdmissionWaitsForIsExempt(t *testing.T) {
+func TestOnlyWhatAnAdmissionWaitsForHasLevelsOfItsOwn(t *testing.T) {
 	const core, apps = "/api/v1/namespaces/" + plain, "/apis/apps/v1/namespaces/" + plain
 	for request, want := range map[string]string{
-		"POST /apis/authorization.k8s.io/v1/subjectaccessreviews": "exempt",
-		"GET /apis/argoproj.io/v1alpha1/namespaces/a/rollouts/a":  "exempt",
+		"POST /apis/authorization.k8s.io/v1/subjectaccessreviews": "keyfill",
+		"GET /apis/argoproj.io/v1alpha1/namespaces/a/rollouts/a":  "keyfill",
 
-		"GET " + core:                               "exempt",
-		"GET " + core + "/configmaps/a":             "exempt",
-		"GET " + core + "/secrets/a":                "exempt",
-		"POST " + core + "/secrets":                 "exempt",
-		"PATCH " + core + "/secrets/a":              "exempt",
-		"POST " + core + "/serviceaccounts/a/token": "exempt",
-		"GET " + apps + "/deployments/a":            "exempt",
-		"GET " + apps + "/statefulsets/a":           "exempt",
-		"GET " + apps + "/daemonsets/a":             "exempt",
+		"GET " + core:                               "keyfill",
+		"GET " + core + "/configmaps/a":             "keyfill",
+		"GET " + core + "/secrets/a":                "keyfill",
+		"POST " + core + "/secrets":                 "keyfill-writes",
+		"PATCH " + core + "/secrets/a":              "keyfill-writes",
+		"POST " + core + "/serviceaccounts/a/token": "keyfill",
+		"GET " + apps + "/deployments/a":            "keyfill",
+		"GET " + apps + "/statefulsets/a":           "keyfill",
+		"GET " + apps + "/daemonsets/a":             "keyfill",
 
 		"GET /api/v1/secrets":              "workload-low",
 		"GET " + core + "/secrets":         "workload-low",
@@ -42,9 +42,17 @@ func TestOnlyWhatAnAdmissionWaitsForIsExempt(t *testing.T) {
 }
 
 func TestFlowSchemaFollowsItsValues(t *testing.T) {
-	spec := find[*flowcontrolv1.FlowSchema](t, render(t, "prod", "flowSchema: {priorityLevel: webhooks}")).Spec
-	equal(t, "level", spec.PriorityLevelConfiguration.Name, "webhooks")
-	equal(t, "subject", *spec.Rules[0].Subjects[0].ServiceAccount, flowcontrolv1.ServiceAccountSubject{Namespace: "platform", Name: "prod-keyfill"})
+	var levels []string
+	for _, object := range render(t, "prod", "flowSchema: {priorityLevel: webhooks}") {
+		switch object := object.(type) {
+		case *flowcontrolv1.FlowSchema:
+			levels = append(levels, object.Spec.PriorityLevelConfiguration.Name)
+			equal(t, "subject", *object.Spec.Rules[0].Subjects[0].ServiceAccount, flowcontrolv1.ServiceAccountSubject{Namespace: "platform", Name: "prod-keyfill"})
+		case *flowcontrolv1.PriorityLevelConfiguration:
+			t.Errorf("the level %s is made, though another is named", object.Name)
+		}
+	}
+	equal(t, "levels", levels, []string{"webhooks", "webhooks"})
 
 	isFlowSchema := func(object runtime.Object) bool { _, ok := object.(*flowcontrolv1.FlowSchema); return ok }
 	equal(t, "rendered when disabled", slices.ContainsFunc(render(t, "prod", "flowSchema: {enabled: false}"), isFlowSchema), false)

@@ -2,6 +2,8 @@ package manifests_test
 
 import (
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/kubernetes/scheme"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/keyfill/keyfill/hack/cluster"
 )
@@ -55,12 +59,20 @@ func render(t *testing.T, release, values string) []runtime.Object {
 	t.Helper()
 	out, err := template(t, release, values)
 	must(t, err)
-	decoder := serializer.NewCodecFactory(scheme.Scheme, serializer.EnableStrict).UniversalDeserializer()
+	kinds := runtime.NewScheme()
+	must(t, errors.Join(scheme.AddToScheme(kinds), registrationv1.AddToScheme(kinds)))
+	decoder := serializer.NewCodecFactory(kinds, serializer.EnableStrict).UniversalDeserializer()
 	var objects []runtime.Object
 	for document := range bytes.SplitSeq(out, []byte("\n---\n")) {
-		object, _, err := decoder.Decode(document, nil, nil)
-		must(t, err)
-		objects = append(objects, object)
+		var list struct{ Items []json.RawMessage }
+		if must(t, yaml.Unmarshal(document, &list)); list.Items == nil {
+			list.Items = []json.RawMessage{document}
+		}
+		for _, item := range list.Items {
+			object, _, err := decoder.Decode(item, nil, nil)
+			must(t, err)
+			objects = append(objects, object)
+		}
 	}
 	return objects
 }
@@ -112,17 +124,20 @@ func TestNames(t *testing.T) {
 		}
 		config := find[*admissionv1.MutatingWebhookConfiguration](t, objects)
 		equal(t, "webhook configuration", config.Name, c.name)
-		equal(t, "entry's Service", config.Webhooks[0].ClientConfig.Service.Name, c.name)
+		equal(t, "APIService's Service", *find[*registrationv1.APIService](t, objects).Spec.Service,
+			registrationv1.ServiceReference{Namespace: "platform", Name: c.name, Port: new(int32(443))})
 		equal(t, "arguments", strings.Join(deployment.Spec.Template.Spec.Containers[0].Args, " "),
-			"serve --config /etc/keyfill/config.yaml --namespace platform --name "+c.name+" --log-level info")
+			"serve --config /etc/keyfill/config.yaml --namespace platform --name "+c.name+" --log-level info --aggregated")
 	}
 }
 
 func TestEntries(t *testing.T) {
 	for values, base := range map[string]string{
-		"": "keyfill.platform:443",
-		"webhook: {url: 'https://localhost:9443'}": "https://localhost:9443",
-		"webhook: {url: 'https://[::1]:9443/'}":    "https://[::1]:9443",
+		"":                        "kubernetes.default:443/apis/admission.keyfill.io/v1/keyfillreviews",
+		"webhook: {callers: any}": "keyfill.platform:443",
+		"webhook: {clientCA: pem, clientName: api}": "keyfill.platform:443",
+		"webhook: {url: 'https://localhost:9443'}":  "https://localhost:9443",
+		"webhook: {url: 'https://[::1]:9443/'}":     "https://[::1]:9443",
 	} {
 		var got []string
 		for _, e := range find[*admissionv1.MutatingWebhookConfiguration](t, render(t, "keyfill", values)).Webhooks {
@@ -175,7 +190,7 @@ topologySpreadConstraints: [{topologyKey: rack, maxSkew: 1, whenUnsatisfiable: D
 	container := pod.Spec.Containers[0]
 	equal(t, "image", container.Image, "registry.example.com/keyfill@"+digest)
 	equal(t, "pull secret", pod.Spec.ImagePullSecrets[0].Name, "pull")
-	equal(t, "arguments", container.Args[7:], []string{"--log-level", "debug", "--webhook-addr", ":10260"})
+	equal(t, "arguments", container.Args[7:], []string{"--log-level", "debug", "--webhook-addr", ":10260", "--aggregated"})
 	equal(t, "port", container.Ports[0].ContainerPort, 10260)
 	equal(t, "DNS policy", pod.Spec.DNSPolicy, corev1.DNSClusterFirstWithHostNet)
 	equal(t, "identity", find[*corev1.ServiceAccount](t, objects).Annotations["eks.amazonaws.com/role-arn"], "role")

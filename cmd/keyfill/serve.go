@@ -83,6 +83,8 @@ func newServe() *cobra.Command {
 	flags.StringVar(&options.Issuer.Group, "issuer-group", "", "that issuer's API group (default cert-manager.io)")
 	flags.StringVar(&options.ClientCAFile, "client-ca", "", "answer only callers with a certificate from this CA, a PEM file")
 	flags.StringVar(&options.ClientName, "client-name", "", "the common name that their certificate must have")
+	flags.BoolVar(&options.Aggregated, "aggregated", false, "serve behind the chart's APIService, and answer nobody else while the webhook entries go through it")
+	command.MarkFlagsMutuallyExclusive("aggregated", "client-ca")
 	command.MarkFlagsRequiredTogether("client-ca", "client-name")
 	_ = command.MarkFlagRequired("config")
 	return command

@@ -43,11 +43,10 @@ func get(t *testing.T, url string) (string, error) {
 
 func TestTheChartsContainerFillsASecretThroughTheService(t *testing.T) {
 	ctx := t.Context()
-	binary, err := cluster.BuildKeyfill(ctx, t.TempDir())
-	must(t, err)
+	binary := built(t).Binary
 	kube := startKubernetes(t)
 	core := kube.Client.CoreV1()
-	_, err = kube.Helm(ctx, values, "install", name, "../../manifests/chart", "--namespace", namespace, "--create-namespace", "--values", "-")
+	_, err := kube.Helm(ctx, values, "install", name, "../../manifests/chart", "--namespace", namespace, "--create-namespace", "--values", "-")
 	must(t, err)
 
 	pod := podTemplate(t, kube)
@@ -64,6 +63,8 @@ func TestTheChartsContainerFillsASecretThroughTheService(t *testing.T) {
 			return err
 		})
 	}
+
+	must(t, kube.SetReady(ctx, "container", true))
 
 	source := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "source"}, Data: map[string][]byte{"password": []byte("from-the-store")}}
 	_, err = core.Secrets("default").Create(ctx, source, metav1.CreateOptions{})

@@ -17,8 +17,7 @@ import (
 const examples = "../../manifests/examples"
 
 func TestExamplesPassCheck(t *testing.T) {
-	binary, err := cluster.BuildKeyfill(t.Context(), t.TempDir())
-	must(t, err)
+	binary := built(t).Binary
 	helm, err := cluster.Tool("helm")
 	must(t, err)
 	values, err := filepath.Glob(examples + "/*/values*.yaml")
@@ -36,8 +35,7 @@ func TestExamplesPassCheck(t *testing.T) {
 // moto stands in for AWS. keyfill has no key, so it can only read by exchanging its token.
 func TestExamplesOnAWSFillAndRotate(t *testing.T) {
 	ctx := t.Context()
-	binary, err := cluster.BuildKeyfill(ctx, t.TempDir())
-	must(t, err)
+	binary := built(t).Binary
 	kube := startKubernetes(t)
 	moto, err := cluster.StartMoto(ctx, t.TempDir())
 	must(t, err)
@@ -59,7 +57,7 @@ func TestExamplesOnAWSFillAndRotate(t *testing.T) {
 			var values struct{ Config json.RawMessage }
 			must(t, yaml.Unmarshal([]byte(local.Replace(string(read(t, examples, example.values)))), &values))
 			keyfill, err := kube.InstallKeyfill(ctx, cluster.KeyfillOptions{
-				Binary: binary, Config: string(values.Config), Env: append(example.env, "AWS_ENDPOINT_URL_STS="+moto.Endpoint),
+				Binary: binary, ByURL: true, Config: string(values.Config), Env: append(example.env, "AWS_ENDPOINT_URL_STS="+moto.Endpoint),
 			})
 			must(t, err)
 			token, err := kube.ServiceAccountToken(ctx, namespace, name)

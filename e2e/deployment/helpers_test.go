@@ -36,7 +36,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 func eventually(t *testing.T, what string, check func() error) {
 	t.Helper()
 	var last error
-	err := wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(t.Context(), 50*time.Millisecond, 2*time.Minute, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	})
@@ -47,7 +47,6 @@ func eventually(t *testing.T, what string, check func() error) {
 
 func startKubernetes(t *testing.T) *cluster.Kubernetes {
 	t.Helper()
-	t.Setenv("NO_PROXY", "*") // the API server would send a Service's name to the developer's proxy
 	kube, err := cluster.StartKubernetes(t.Context(), t.TempDir(), cluster.KubernetesOptions{})
 	must(t, err)
 	t.Cleanup(kube.Stop)

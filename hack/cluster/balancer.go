@@ -4,21 +4,16 @@ import (
 	"context"
 	"io"
 	"net"
-	"net/url"
 	"sync"
 	"sync/atomic"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 )
 
-// A Balancer stands in for keyfill's Service. Like kube-proxy, it gives each new
+// A Balancer stands in for kube-proxy in front of several replicas. It gives each new
 // connection to a replica that was ready when last probed, tries no other if
 // that fails, and leaves open connections where they are.
 type Balancer struct {
-	Address string // 127.0.0.1:PORT
-
 	backends []*backend
 	accepted atomic.Int64
 	cancel   context.CancelFunc
@@ -30,19 +25,16 @@ type backend struct {
 	ready   atomic.Bool
 }
 
-// StartBalancer balances over the replicas, which need not be started yet.
-func StartBalancer(replicas ...*Keyfill) (*Balancer, error) {
-	address, err := FreeAddress()
-	if err != nil {
-		return nil, err
-	}
+// StartBalancer listens at address, which is the WebhookAddr of a stopped Keyfill, and balances
+// over the replicas. They need not be started yet.
+func StartBalancer(address string, replicas ...*Keyfill) (*Balancer, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	b := &Balancer{Address: address, cancel: cancel}
+	b := &Balancer{cancel: cancel}
 	for _, replica := range replicas {
 		to, probe := &backend{address: replica.WebhookAddr}, answersOK("http://"+replica.HealthAddr+"/readyz")
 		b.backends = append(b.backends, to)
@@ -91,26 +83,4 @@ func (b *Balancer) forward(ctx context.Context, client net.Conn) {
 func (b *Balancer) Stop() {
 	b.cancel()
 	b.running.Wait()
-}
-
-// PointWebhooksAt changes the host and port of keyfill's webhook entries. The
-// API server follows a moment later.
-func (k *Kubernetes) PointWebhooksAt(ctx context.Context, address string) error {
-	configs := k.Client.AdmissionregistrationV1().MutatingWebhookConfigurations()
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		config, err := configs.Get(ctx, KeyfillRelease, metav1.GetOptions{})
-		if err != nil {
-			return err
-		}
-		for _, entry := range config.Webhooks {
-			target, err := url.Parse(*entry.ClientConfig.URL)
-			if err != nil {
-				return err
-			}
-			target.Host = address
-			*entry.ClientConfig.URL = target.String()
-		}
-		_, err = configs.Update(ctx, config, metav1.UpdateOptions{})
-		return err
-	})
 }

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,24 +30,6 @@ const (
 // OptedIn returns the labels of a namespace that keyfill serves.
 func OptedIn() map[string]string { return map[string]string{"keyfill.io/enabled": "true"} }
 
-// BuildKeyfill builds the checkout's keyfill into dir and returns its path.
-func BuildKeyfill(ctx context.Context, dir string) (string, error) {
-	root, err := Root()
-	if err != nil {
-		return "", err
-	}
-	binary, err := filepath.Abs(filepath.Join(dir, "keyfill"))
-	if err != nil {
-		return "", err
-	}
-	build := exec.CommandContext(ctx, "go", "build", "-o", binary, "./cmd/keyfill")
-	build.Dir = root
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building keyfill: %w\n%s", err, out)
-	}
-	return binary, nil
-}
-
 // KeyfillOptions says how to install and run keyfill.
 type KeyfillOptions struct {
 	Binary   string   // from BuildKeyfill
@@ -55,18 +38,23 @@ type KeyfillOptions struct {
 	LogLevel string   // empty for keyfill's default
 	Env      []string // such as Moto.Env
 	HelmArgs []string // such as "--set", "name=value"
+	// ByURL sets webhook.url, in place of the route through the APIService and the Service.
+	// It is implied outside Linux, where no process can listen on a ClusterIP.
+	ByURL bool
 }
 
 // Keyfill is one "keyfill serve" process, which runs outside the cluster as
 // the chart's ServiceAccount. Its methods must not be called concurrently with
 // Start, Stop or Kill.
 type Keyfill struct {
-	WebhookAddr, MetricsAddr, HealthAddr string // each 127.0.0.1:PORT
+	WebhookAddr, MetricsAddr, HealthAddr string // each on loopback
 
 	ConfigFile string
 	Kubeconfig string
 	LogFile    string // kept across restarts
 
+	// Binary is what the next Start runs.
+	Binary string
 	// Drain is the next Start's --drain. It is zero unless set, so that Stop is quick.
 	Drain time.Duration
 
@@ -75,40 +63,69 @@ type Keyfill struct {
 	process *process
 }
 
-// InstallKeyfill installs the chart, with its webhook entries pointing at a
-// loopback port. It returns the process for that port, not yet started.
+// InstallKeyfill installs the chart. It returns the process, not yet started, that listens where
+// the API server will call.
 func (k *Kubernetes) InstallKeyfill(ctx context.Context, opts KeyfillOptions) (*Keyfill, error) {
+	kf, err := k.newKeyfill(opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := kf.Upgrade(ctx, opts.Chart, opts.HelmArgs...); err != nil {
+		return nil, err
+	}
+	return kf, kf.join(ctx)
+}
+
+// JoinKeyfill is InstallKeyfill for an installation that exists. Its Service's port must be one that this user may listen on.
+func (k *Kubernetes) JoinKeyfill(ctx context.Context, opts KeyfillOptions) (*Keyfill, error) {
+	kf, err := k.newKeyfill(opts)
+	if err != nil {
+		return nil, err
+	}
+	return kf, kf.join(ctx)
+}
+
+func (k *Kubernetes) newKeyfill(opts KeyfillOptions) (*Keyfill, error) {
+	opts.ByURL = opts.ByURL || runtime.GOOS != "linux"
+	kf := &Keyfill{Binary: opts.Binary, ConfigFile: k.path("keyfill.yaml"), LogFile: k.path("keyfill.log"), kube: k, opts: opts}
+	return kf, errors.Join(kf.chooseAddresses(), kf.WriteConfig(opts.Config))
+}
+
+// Upgrade runs Helm with a chart, or with the checkout's if that is empty. It restarts no process.
+// The chart keeps its defaults but for the configuration and the Service's port, as only root may listen on 443.
+func (kf *Keyfill) Upgrade(ctx context.Context, chart string, helmArgs ...string) error {
 	root, err := Root()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	kf := &Keyfill{ConfigFile: k.path("keyfill.yaml"), LogFile: k.path("keyfill.log"), kube: k, opts: opts}
-	if err := kf.chooseAddresses(); err != nil {
-		return nil, err
-	}
-	if err := kf.WriteConfig(opts.Config); err != nil {
-		return nil, err
-	}
-	config, err := yaml.YAMLToJSONStrict([]byte(opts.Config))
+	config, err := yaml.YAMLToJSONStrict([]byte(kf.opts.Config))
 	if err != nil {
-		return nil, fmt.Errorf("keyfill's configuration: %w", err)
+		return fmt.Errorf("keyfill's configuration: %w", err)
 	}
-	args := append([]string{
-		"upgrade", "--install", KeyfillRelease, cmp.Or(opts.Chart, filepath.Join(root, "manifests", "chart")),
-		"--namespace", KeyfillNamespace, "--create-namespace",
-		"--set", "webhook.url=https://" + kf.WebhookAddr,
-		"--values", "-",
-	}, opts.HelmArgs...)
-	if _, err := k.Helm(ctx, fmt.Sprintf(`{"config": %s}`, config), args...); err != nil {
-		return nil, err
+	route := "service.port=" + portOf(kf.WebhookAddr)
+	if kf.opts.ByURL {
+		route = "webhook.url=https://" + kf.WebhookAddr
 	}
-	if kf.Kubeconfig, err = k.ServiceAccountKubeconfig(ctx, KeyfillNamespace, KeyfillRelease); err != nil {
-		return nil, err
+	_, err = kf.kube.Helm(ctx, fmt.Sprintf(`{"config": %s}`, config), append([]string{
+		"upgrade", "--install", KeyfillRelease, cmp.Or(chart, filepath.Join(root, "manifests", "chart")),
+		"--namespace", KeyfillNamespace, "--create-namespace", "--set", route, "--values", "-",
+	}, helmArgs...)...)
+	return err
+}
+
+func (kf *Keyfill) join(ctx context.Context) (err error) {
+	if !kf.opts.ByURL {
+		if kf.WebhookAddr, err = kf.kube.ServiceAddress(ctx); err != nil {
+			return err
+		}
 	}
-	if err := k.CreateNamespace(ctx, probeNamespace, OptedIn()); err != nil && !apierrors.IsAlreadyExists(err) {
-		return nil, err
+	if kf.Kubeconfig, err = kf.kube.ServiceAccountKubeconfig(ctx, KeyfillNamespace, KeyfillRelease); err != nil {
+		return err
 	}
-	return kf, nil
+	if err := kf.kube.CreateNamespace(ctx, probeNamespace, OptedIn()); !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	return nil
 }
 
 func (kf *Keyfill) chooseAddresses() (err error) {
@@ -121,9 +138,9 @@ func (kf *Keyfill) chooseAddresses() (err error) {
 }
 
 // Replica returns a second process, not yet started, with the same
-// configuration and its own ports and log. The webhook entries do not point at it.
+// configuration and its own ports and log. Only a Balancer leads to it.
 func (kf *Keyfill) Replica() (*Keyfill, error) {
-	replica := &Keyfill{ConfigFile: kf.ConfigFile, Kubeconfig: kf.Kubeconfig, kube: kf.kube, opts: kf.opts}
+	replica := &Keyfill{Binary: kf.Binary, ConfigFile: kf.ConfigFile, Kubeconfig: kf.Kubeconfig, kube: kf.kube, opts: kf.opts}
 	if err := replica.chooseAddresses(); err != nil {
 		return nil, err
 	}
@@ -143,24 +160,35 @@ func (kf *Keyfill) WriteConfig(config string) error {
 // Start runs keyfill and waits until it is ready and the API server gets
 // answers from its webhook. It can follow Stop or Kill.
 func (kf *Keyfill) Start(ctx context.Context) error {
+	if err := kf.StartReady(ctx); err != nil {
+		return err
+	}
+	return kf.process.await(ctx, kf.kube.CallsKeyfill)
+}
+
+// StartReady runs keyfill with the installed Deployment's arguments, and waits only until it is a ready endpoint.
+func (kf *Keyfill) StartReady(ctx context.Context) error {
 	if kf.process != nil {
 		return errors.New("keyfill is already started")
 	}
-	args := []string{
-		"serve",
+	deployment, err := kf.kube.Client.AppsV1().Deployments(KeyfillNamespace).Get(ctx, KeyfillRelease, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	// Of a repeated flag, the last counts.
+	args := slices.Concat(deployment.Spec.Template.Spec.Containers[0].Args, []string{
 		"--config", kf.ConfigFile,
 		"--kubeconfig", kf.Kubeconfig,
-		"--namespace", KeyfillNamespace,
 		"--webhook-addr", kf.WebhookAddr,
 		"--metrics-addr", kf.MetricsAddr,
 		"--health-addr", kf.HealthAddr,
 		"--drain", kf.Drain.String(),
-	}
+	})
 	if kf.opts.LogLevel != "" {
 		args = append(args, "--log-level", kf.opts.LogLevel)
 	}
 	env := append([]string{fmt.Sprint("GOMEMLIMIT=", memoryLimit)}, kf.opts.Env...)
-	p, err := startProcess(kf.LogFile, env, kf.opts.Binary, args...)
+	p, err := startProcess(kf.LogFile, env, kf.Binary, args...)
 	if err != nil {
 		return err
 	}
@@ -168,11 +196,15 @@ func (kf *Keyfill) Start(ctx context.Context) error {
 	if err := p.await(ctx, answersOK("http://"+kf.HealthAddr+"/readyz")); err != nil {
 		return err
 	}
-	if err := p.await(ctx, kf.kube.CallsKeyfill); err != nil {
-		return err
-	}
 	kf.process = p
-	return nil
+	return kf.kube.SetReady(ctx, kf.HealthAddr, true)
+}
+
+// leaveService ignores an error, as the API server may be down on purpose.
+func (kf *Keyfill) leaveService() {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	defer cancel()
+	_ = kf.kube.SetReady(ctx, kf.HealthAddr, false)
 }
 
 // CallsKeyfill returns nil if a dry run that keyfill must refuse is refused by
@@ -199,6 +231,7 @@ func (kf *Keyfill) Stop() error {
 		return nil
 	}
 	defer func() { kf.process = nil }()
+	kf.leaveService()
 	return kf.process.terminate()
 }
 
@@ -206,6 +239,7 @@ func (kf *Keyfill) Stop() error {
 func (kf *Keyfill) Kill() {
 	kf.process.kill()
 	kf.process = nil
+	kf.leaveService()
 }
 
 // PID returns the process's id, or 0 if it is not started.

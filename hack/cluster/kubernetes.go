@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 
@@ -29,9 +30,12 @@ type Kubernetes struct {
 	Config     *rest.Config
 	Kubeconfig string // the path of a file
 	Client     kubernetes.Interface
+	// FrontProxy signed the certificate with which the API server calls aggregated APIs.
+	FrontProxy *Authority
 
 	dir           string
 	apiServerArgs []string
+	endpoints     endpoints
 
 	etcd, apiServer, controllerManager *process
 	stopKubelet                        func()
@@ -60,7 +64,7 @@ func (k *Kubernetes) start(ctx context.Context, opts KubernetesOptions) error {
 	if err != nil {
 		return err
 	}
-	if err := k.writeCredentials(address); err != nil {
+	if err := errors.Join(k.writeCredentials(address), k.ReplaceFrontProxy()); err != nil {
 		return err
 	}
 	k.apiServerArgs = []string{
@@ -78,6 +82,7 @@ func (k *Kubernetes) start(ctx context.Context, opts KubernetesOptions) error {
 		"--service-account-signing-key-file=" + k.path("service-accounts.key"),
 		"--service-cluster-ip-range=" + ServiceRange,
 	}
+	k.apiServerArgs = append(k.apiServerArgs, k.frontProxyArgs()...)
 	if !opts.ControllerManager {
 		// Nothing would make the default ServiceAccount that this plugin demands of a Pod.
 		k.apiServerArgs = append(k.apiServerArgs, "--disable-admission-plugins=ServiceAccount")

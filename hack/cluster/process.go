@@ -36,7 +36,8 @@ func startTool(dir, name string, args ...string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return startProcess(filepath.Join(dir, name+".log"), nil, path, args...)
+	// The API server would send a Service's address to the developer's proxy.
+	return startProcess(filepath.Join(dir, name+".log"), []string{"NO_PROXY=*"}, path, args...)
 }
 
 func startProcess(logFile string, env []string, path string, args ...string) (*process, error) {

@@ -100,6 +100,10 @@ func (d *doctor) fixForCall(cause string) string {
 	switch {
 	case says("--client-ca", "tls: unknown certificate authority", "tls: bad certificate", "tls: expired certificate"):
 		return "make the chart's webhook.clientCA and webhook.clientName fit the API server's client certificate"
+	case says("front-proxy", "extension-apiserver-authentication"):
+		return "check the API server's --proxy-client-cert-file against its --requestheader-client-ca-file and --requestheader-allowed-names"
+	case in.proxied() && says("could not find the requested resource"):
+		return "correct any finding about callers, and finish or roll back an upgrade that is under way"
 	case says("x509:", "tls:", "root certificates"):
 		return `correct any finding about the certificate, or look for "Cannot keep the webhook certificate" in ` + in.log()
 	case says("deadline exceeded", "i/o timeout", "handshake timeout", "Client.Timeout", "no route to host"):

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,7 +13,8 @@ import (
 
 func (d *doctor) checkCertificate(ctx context.Context) []Result {
 	in := d.installation
-	if in.target() == nil {
+	resolved := in.resolved()
+	if resolved == nil {
 		return lacksEntries(certificate)
 	}
 	if in.deploymentErr != nil && !apierrors.IsNotFound(in.deploymentErr) {
@@ -31,7 +31,7 @@ func (d *doctor) checkCertificate(ctx context.Context) []Result {
 			}
 		}
 	}
-	end, err := certs.Inspect(ctx, d.client.CoreV1().Secrets(in.namespace), in.entries, certManager)
+	end, err := certs.Inspect(ctx, d.client.CoreV1().Secrets(in.namespace), resolved, certManager)
 	if err != nil {
 		return append(results, d.certificateFault(err))
 	}
@@ -45,13 +45,7 @@ func (d *doctor) usesCertManager(ctx context.Context) bool {
 	if in.deployment == nil {
 		return certs.CertificateStatus(ctx, d.config, in.namespace, in.name) == nil
 	}
-	for _, container := range in.deployment.Spec.Template.Spec.Containers {
-		i := slices.Index(container.Args, "cert-manager")
-		if i > 0 && container.Args[i-1] == "--certs" || slices.Contains(container.Args, "--certs=cert-manager") {
-			return true
-		}
-	}
-	return false
+	return in.hasFlag("--certs", "cert-manager")
 }
 
 func (d *doctor) certificateFault(err error) Result {

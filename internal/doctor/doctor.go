@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	aggregator "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset"
 )
 
 const requestTimeout = 30 * time.Second
@@ -31,9 +32,10 @@ var ErrNoSuch = errors.New("no such")
 
 type doctor struct {
 	Options
-	config   *rest.Config
-	client   kubernetes.Interface
-	metadata metadata.Interface
+	config     *rest.Config
+	client     kubernetes.Interface
+	metadata   metadata.Interface
+	aggregator aggregator.Interface
 
 	// These are read before the checks start.
 	installation installation
@@ -55,7 +57,7 @@ func Examine(ctx context.Context, config *rest.Config, options Options) (Report,
 
 	// At once, so that a check that waits for a keyfill that is down delays no other.
 	checks := []func(context.Context) []Result{
-		d.checkEntries, d.checkPolicies, d.checkService, d.checkCertificate, d.checkAdmission, d.checkLeader, d.checkSecrets,
+		d.checkEntries, d.checkCallers, d.checkPolicies, d.checkService, d.checkCertificate, d.checkAdmission, d.checkLeader, d.checkSecrets,
 	}
 	results := make([][]Result, len(checks))
 	var running sync.WaitGroup
@@ -72,6 +74,9 @@ func connect(config *rest.Config, options Options) (*doctor, error) {
 	d.config.WarningHandler, d.config.WarningHandlerWithContext = rest.NoWarnings{}, nil
 	var err error
 	if d.client, err = kubernetes.NewForConfig(d.config); err != nil {
+		return nil, err
+	}
+	if d.aggregator, err = aggregator.NewForConfig(d.config); err != nil {
 		return nil, err
 	}
 	d.metadata, err = metadata.NewForConfig(d.config)

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
+	aggregator "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset"
 
 	"github.com/keyfill/keyfill/internal/metrics"
 	"github.com/keyfill/keyfill/webhook/certs"
@@ -38,7 +39,7 @@ func TestAnInstallationFromItsFirstApply(t *testing.T) {
 		name string
 		run  func(*patient)
 	}{
-		{"Service", followTheService}, {"cert-manager", followCertManager}, {"permissions", followPermissions},
+		{"callers", followCallers}, {"Service", followTheService}, {"cert-manager", followCertManager}, {"permissions", followPermissions},
 		{"Secrets", followSecrets}, {"drift", followDrift}, {"Lease", followTheLease}, {"blocked path", followABlockedPath},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { own := *p; own.t = t; step.run(&own) }) {
@@ -79,7 +80,9 @@ func followCertManager(p *patient) {
 	}
 	p.shows(certificate, Finding, "there is no Certificate platform/prod-keyfill")
 
-	keeper, err := certs.NewCertManager(certs.Options{Client: p.kube.Client, Namespace: installed, Name: fullName, Log: testr.New(p.t)}, p.kube.Config, certs.IssuerRef{})
+	keeper, err := certs.NewCertManager(certs.Options{
+		Client: p.kube.Client, Aggregator: aggregator.NewForConfigOrDie(p.kube.Config), Namespace: installed, Name: fullName, Log: testr.New(p.t),
+	}, p.kube.Config, certs.IssuerRef{})
 	p.must(err)
 	ctx, stop := context.WithCancel(p.t.Context())
 	var running sync.WaitGroup
@@ -148,6 +151,7 @@ func followDrift(p *patient) {
 	p.shows(entries, Finding, "pod-references.keyfill.io", "objectSelector", "but the first entry calls")
 	p.shows(entries, Finding, "pods.keyfill.io", `the path "/secrets"`)
 	p.shows(entries, Finding, "workloads.keyfill.io", "does not leave out keyfill's own namespace")
+	p.kubectl("patch", "apiservice", "v1.admission.keyfill.io", "--type=merge", "--patch", `{"spec": {"service": {"port": 8443}}}`)
 	p.shows(service, Finding, "lacks the port 8443")
 
 	p.kubectl("patch", "validatingadmissionpolicybinding", fullName+"-keep-values", "--type=merge", "--patch", `{"spec": {"validationActions": ["Audit"]}}`)
@@ -204,6 +208,7 @@ func followABlockedPath(p *patient) {
 	p.must(err)
 	defer silent.Close()
 	p.applyChart(release, "webhook.url=https://"+silent.Addr().String())
+	p.shows(callers, Finding, "answers anyone", "webhook.clientCA")
 	p.shows(certificate, Finding, "there is no Secret prod-keyfill-tls")   // mode self now, whatever cert-manager left
 	p.shows(labelling, Finding, "platform: it is keyfill's own namespace") // known from the selector alone
 	p.kubectl("label", "namespace", "app", "keyfill.io/enabled=true")

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/keyfill/keyfill/internal/aggregation"
 	"github.com/keyfill/keyfill/internal/annotation"
 )
 
@@ -77,6 +78,11 @@ func (d *doctor) checkEntries(context.Context) []Result {
 			untrusting = append(untrusting, want.name)
 		}
 	}
+	if skipped := d.skippedNamespaces(); len(skipped) > 0 {
+		results = append(results, entries.finding(
+			"the namespaceSelector leaves out namespaces that have opted in, so their Secrets are stored unfilled: "+some(skipped),
+			"remove the terms that the chart does not have; where AKS added them, upgrade once with helm's --force-conflicts"))
+	}
 	if len(untrusting) > 0 {
 		results = append(results, entries.finding("there is no CA in the caBundle of "+some(untrusting),
 			"keyfill writes it once it runs and has a certificate; if it does, stop whatever removes the field, or see "+in.log()))
@@ -84,7 +90,16 @@ func (d *doctor) checkEntries(context.Context) []Result {
 	return orElse(results, entries.ok("all %d are as the chart makes them, and have a CA", len(chartEntries)))
 }
 
-// differences allows what a platform adds, such as AKS's further terms in the namespaceSelector.
+// skippedNamespaces returns those that have opted in, but that a term added to a selector leaves out.
+func (d *doctor) skippedNamespaces() []string {
+	return slices.DeleteFunc(d.namespaces.served(d.installation.namespace), func(name string) bool {
+		return !slices.ContainsFunc(d.installation.entries.Webhooks, func(entry admissionv1.MutatingWebhook) bool {
+			return !selects(entry.NamespaceSelector, d.namespaces.byName[name].labels)
+		})
+	})
+}
+
+// differences allows what a platform adds, such as further terms in the namespaceSelector.
 // The API server has set every default.
 func (want chartEntry) differences(entry admissionv1.MutatingWebhook, in installation) (found []string) {
 	differs := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
@@ -97,8 +112,12 @@ func (want chartEntry) differences(entry admissionv1.MutatingWebhook, in install
 	if *entry.ReinvocationPolicy != admissionv1.IfNeededReinvocationPolicy {
 		differs("reinvocationPolicy is not IfNeeded")
 	}
-	if base, path := address(entry.ClientConfig); path != want.path {
-		differs("it calls the path %q, not %s", path, want.path)
+	wantPath := want.path
+	if aggregation.Proxied(entry) {
+		wantPath = aggregation.PathPrefix + want.path
+	}
+	if base, path := address(entry.ClientConfig); path != wantPath {
+		differs("it calls the path %q, not %s", path, wantPath)
 	} else if first, _ := address(*in.target()); base != first {
 		differs("it calls %s, but the first entry calls %s", base, first)
 	}

@@ -12,6 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+
+	"github.com/keyfill/keyfill/internal/aggregation"
 )
 
 const (
@@ -33,6 +36,10 @@ type installation struct {
 	// others are the names of further installations.
 	others []string
 
+	// apiService is keyfill's, whether or not the entries go through it.
+	apiService    *registrationv1.APIService
+	apiServiceErr error
+
 	deployment    *appsv1.Deployment
 	deploymentErr error
 }
@@ -44,6 +51,9 @@ func (d *doctor) findInstallation(ctx context.Context) (installation, error) {
 		return in, fmt.Errorf("cannot ask the cluster at %s: %w; check the kubeconfig and its context", d.config.Host, err)
 	}
 	in.entriesErr = err
+	if in.apiService, in.apiServiceErr = d.aggregator.ApiregistrationV1().APIServices().Get(ctx, aggregation.APIService, metav1.GetOptions{}); in.apiServiceErr != nil {
+		in.apiService = nil
+	}
 	for _, config := range found {
 		if in.entries == nil && d.isAskedFor(config.ObjectMeta) {
 			in.entries = &config
@@ -107,11 +117,12 @@ func (d *doctor) findDeployment(ctx context.Context) *appsv1.Deployment {
 	return nil
 }
 
-// namespaceOf returns keyfill's own. With webhook.url and no Helm release, only the selector that leaves it out names it.
+// namespaceOf returns keyfill's own. With no Helm release, and entries that do not call its Service,
+// only the selector that leaves it out names it.
 func namespaceOf(config *admissionv1.MutatingWebhookConfiguration) string {
 	var leftOut string
 	for _, entry := range config.Webhooks {
-		if entry.ClientConfig.Service != nil {
+		if entry.ClientConfig.Service != nil && !aggregation.Proxied(entry) {
 			return entry.ClientConfig.Service.Namespace
 		}
 		for _, term := range entry.NamespaceSelector.MatchExpressions {
@@ -129,6 +140,35 @@ func (in installation) target() *admissionv1.WebhookClientConfig {
 		return nil
 	}
 	return &in.entries.Webhooks[0].ClientConfig
+}
+
+// proxied reports whether the entries go through the APIService.
+func (in installation) proxied() bool { return in.entries != nil && aggregation.InUse(in.entries) }
+
+// resolved returns the entries as they reach keyfill, or nil if that is not known.
+func (in installation) resolved() *admissionv1.MutatingWebhookConfiguration {
+	switch {
+	case in.target() == nil, in.proxied() && (in.apiService == nil || in.apiService.Spec.Service == nil):
+		return nil
+	case in.proxied():
+		return aggregation.Resolve(in.entries, in.apiService)
+	}
+	return in.entries
+}
+
+// hasFlag reports whether the Deployment passes a flag, with a value that starts as given.
+func (in installation) hasFlag(flag, value string) bool {
+	for _, container := range in.deployment.Spec.Template.Spec.Containers {
+		for i, arg := range container.Args {
+			if arg == flag && i+1 < len(container.Args) {
+				arg += "=" + container.Args[i+1]
+			}
+			if strings.HasPrefix(arg, flag+"="+value) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // outside reports whether the chart was given webhook.url.
@@ -151,5 +191,5 @@ func notFound(c Check) []Result {
 }
 
 func lacksEntries(c Check) []Result {
-	return []Result{c.notChecked("it depends on the webhook entries", "")}
+	return []Result{c.notChecked("it depends on the webhook entries, and on the APIService if they use it", "")}
 }

@@ -48,6 +48,7 @@ type Check string
 
 const (
 	entries       Check = "entries"
+	callers       Check = "callers"
 	policies      Check = "policies"
 	service       Check = "service"
 	certificate   Check = "certificate"

@@ -19,12 +19,13 @@ import (
 )
 
 func (d *doctor) checkService(ctx context.Context) []Result {
-	target := d.installation.target()
-	if target == nil {
+	resolved := d.installation.resolved()
+	if resolved == nil {
 		return lacksEntries(service)
 	}
+	target := resolved.Webhooks[0].ClientConfig
 	if target.Service == nil {
-		base, _ := address(*target)
+		base, _ := address(target)
 		return []Result{service.ok("none is needed: the entries call %s", base)}
 	}
 	return []Result{d.judgeService(ctx, target.Service)}
@@ -39,7 +40,7 @@ func (d *doctor) judgeService(ctx context.Context, ref *admissionv1.ServiceRefer
 	case err != nil:
 		return service.failed(err)
 	case !slices.ContainsFunc(live.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == *ref.Port }):
-		return service.finding(fmt.Sprintf("%s lacks the port %d, which the entries call", id, *ref.Port), applyAgain)
+		return service.finding(fmt.Sprintf("%s lacks the port %d, which the API server calls", id, *ref.Port), applyAgain)
 	}
 	list, err := d.client.DiscoveryV1().EndpointSlices(ref.Namespace).
 		List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + ref.Name})

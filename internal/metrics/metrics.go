@@ -27,6 +27,9 @@ var (
 		"Writes that the refresher made to Secrets, by result.", "result")
 	Rollouts = counter("rollouts_total",
 		"Rollouts that keyfill started.", "kind")
+	RefusedCallers = prometheus.NewCounter(prometheus.CounterOpts{
+		Namespace: namespace, Name: "refused_callers_total", Help: "Calls to a webhook that did not prove to be the API server's.",
+	})
 	Leader = prometheus.NewGauge(prometheus.GaugeOpts{
 		Namespace: namespace, Name: "leader", Help: "1 on the replica that refreshes and rolls.",
 	})
@@ -39,7 +42,7 @@ var (
 // Register adds the collectors above to a registry.
 func Register(registry prometheus.Registerer, gauges Gauges) {
 	registry.MustRegister(Admissions, AdmissionSeconds, StoreReads, StoreReadSeconds, CacheHits,
-		Refreshes, Rollouts, ConfigValid, Leader, gauges,
+		Refreshes, Rollouts, RefusedCallers, ConfigValid, Leader, gauges,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
+	aggregator "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -42,6 +43,8 @@ type Options struct {
 	WebhookAddr, MetricsAddr, HealthAddr string
 	// ClientCAFile and ClientName, if set, describe the only caller that is answered.
 	ClientCAFile, ClientName string
+	// Aggregated serves admissions behind the chart's APIService.
+	Aggregated bool
 	// Drain is how long admissions are still answered after the signal to stop.
 	Drain time.Duration
 	// CertManager has cert-manager issue the certificate, from Issuer if that is set.
@@ -66,7 +69,7 @@ type server struct {
 	index    *workload.Index
 	keys     *hashkey.Keeper
 	certs    certificates
-	callers  callers
+	routes   routes
 	mux      http.ServeMux
 	// stopping ends with the signal to stop.
 	stopping context.Context
@@ -87,10 +90,10 @@ func Run(ctx context.Context, log logr.Logger, restConfig *rest.Config, initial 
 	s := &server{Options: options, log: log, stopping: ctx, resolver: resolver.New(resolver.Config{})}
 	defer s.resolver.Close()
 	var err error
-	if s.callers, err = loadCallers(s.ClientCAFile, s.ClientName); err != nil {
+	if s.cluster, err = kube.Connect(restConfig, s.Namespace); err != nil {
 		return err
 	}
-	if s.cluster, err = kube.Connect(restConfig, s.Namespace); err != nil {
+	if s.routes, err = s.newRoutes(); err != nil {
 		return err
 	}
 	if err := s.configure(initial); err != nil {
@@ -118,6 +121,12 @@ func Run(ctx context.Context, log logr.Logger, restConfig *rest.Config, initial 
 
 func (s *server) newCertificates(restConfig *rest.Config) (certificates, error) {
 	options := certs.Options{Client: s.cluster.Client, Namespace: s.Namespace, Name: s.Name, Log: s.log.WithName("certs")}
+	if s.Aggregated {
+		var err error
+		if options.Aggregator, err = aggregator.NewForConfig(restConfig); err != nil {
+			return nil, err
+		}
+	}
 	if s.CertManager {
 		return certs.NewCertManager(options, restConfig, s.Issuer)
 	}
@@ -137,7 +146,7 @@ func (s *server) newManager(restConfig *rest.Config) (manager.Manager, error) {
 		WebhookServer: webhook.NewServer(webhook.Options{Host: host, Port: port, WebhookMux: &s.mux, TLSOpts: []func(*tls.Config){
 			// HTTP/1.1 is what the API server uses for a Service, and lets a drain close connections one by one.
 			func(c *tls.Config) { c.GetCertificate, c.NextProtos = s.certs.GetCertificate, []string{"http/1.1"} },
-			s.callers.configure,
+			s.routes.configureTLS,
 		}}),
 	})
 }
@@ -154,7 +163,10 @@ func (s *server) wire(ctx context.Context, mgr manager.Manager) error {
 		"workloads": workload.NewHandler(s.observer, s.companions.Check),
 		"pods":      pod.NewHandler(s.companions, s.observer),
 	} {
-		s.mux.Handle("POST /"+name, s.callers.guard(s.closingWhileDraining(admit.Webhook(name, decide))))
+		hook := s.closingWhileDraining(admit.Webhook(name, decide))
+		for prefix, check := range s.routes.byPrefix {
+			s.mux.Handle("POST "+prefix+"/"+name, check.Guard(hook))
+		}
 	}
 	return errors.Join(
 		s.cluster.Namespaces.Subscribe(ctx, func(change mirror.Change[kube.Labels]) {
@@ -166,6 +178,7 @@ func (s *server) wire(ctx context.Context, mgr manager.Manager) error {
 		mgr.AddReadyzCheck("running", s.notDraining),
 		mgr.AddReadyzCheck("certificate", func(*http.Request) error { return s.certs.Ready() }),
 		mgr.AddReadyzCheck("webhook", mgr.GetWebhookServer().StartedChecker()),
+		s.routes.addTo(mgr),
 		mgr.Add(s.certs),
 		mgr.Add(untilStopped(s.cluster.Run)),
 		mgr.Add(untilStopped(s.index.Run)),

@@ -38,11 +38,15 @@ replicas: 2
 logLevel: info
 
 webhook:
+  # Who is answered. A caller can read whatever the rules grant, so it must be the API server.
+  #   aggregated: the API server, proven by its front-proxy certificate. The default.
+  #   clientCertificate: the holder of the certificate below. Implied by clientCA.
+  #   any: whoever reaches the port. Implied by url.
+  callers: ""
   # https://HOST:PORT sends admissions there instead of to the Service, for a keyfill
   # that runs outside the cluster. Set replicas to 0 with it.
   url: ""
-  # Whoever can call the webhook can read what the rules grant. Where the API server presents a
-  # client certificate, give its CA as PEM and its common name. Elsewhere, set networkPolicy.webhookFrom.
+  # Where the API server presents a client certificate to webhooks: its CA as PEM, and its common name.
   clientCA: ""
   clientName: ""
 
@@ -117,8 +121,9 @@ podDisruptionBudget:
 # is admitting. Without it, a large sync can stall until keyfill refuses it.
 flowSchema:
   enabled: true
-  # Or a PriorityLevelConfiguration that no writer of Secrets, Pods or workloads shares.
-  priorityLevel: exempt
+  # When empty, the chart makes two levels of keyfill's own. Or name an existing one, such as
+  # exempt, which EKS and GKE refuse.
+  priorityLevel: ""
 
 # Each list holds a NetworkPolicy's own peers or rules. An empty one restricts nothing.
 networkPolicy:

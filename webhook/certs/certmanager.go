@@ -13,7 +13,6 @@ import (
 	cmv1 "github.com/cert-manager/cert-manager/pkg/apis/certmanager/v1"
 	cmmeta "github.com/cert-manager/cert-manager/pkg/apis/meta/v1"
 	cmclient "github.com/cert-manager/cert-manager/pkg/client/clientset/versioned/typed/certmanager/v1"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -75,7 +74,7 @@ func withDefaults(ref cmmeta.IssuerReference) cmmeta.IssuerReference {
 // syncIssued brings the Certificate, then the entries' bundles, then the served certificate up to date.
 // No fault of cert-manager's keeps it from serving a certificate that is still good.
 func (m *CertManager) syncIssued(ctx context.Context) error {
-	config, v, err := m.readEntries(ctx)
+	registered, v, err := m.readEntries(ctx)
 	if err != nil {
 		return err
 	}
@@ -84,7 +83,7 @@ func (m *CertManager) syncIssued(ctx context.Context) error {
 	if m.remembered == nil {
 		return cmp.Or(certificateErr, secretErr)
 	}
-	serveErr := m.trustAndServe(ctx, config, v, secretErr == nil)
+	serveErr := m.trustAndServe(ctx, registered, v, secretErr == nil)
 	if errors.Is(serveErr, errSettling) {
 		return cmp.Or(certificateErr, secretErr, serveErr)
 	}
@@ -110,7 +109,7 @@ func (m *CertManager) readIssued(ctx context.Context, v view) error {
 }
 
 // trustAndServe removes a CA only if current says that the remembered certificate is the Secret's.
-func (m *CertManager) trustAndServe(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, v view, current bool) error {
+func (m *CertManager) trustAndServe(ctx context.Context, registered registrations, v view, current bool) error {
 	latest, served := m.remembered, m.served.Load()
 	want := v.injected.with(latest.ca.Leaf)
 	if current && v.now.Sub(m.caSince) >= m.schedule.trustDelay+m.schedule.retireDelay {
@@ -122,16 +121,13 @@ func (m *CertManager) trustAndServe(ctx context.Context, config *admissionv1.Mut
 	if len(want) == len(v.injected) && len(want.with(v.injected...)) == len(want) {
 		want = v.injected // the order is no reason to write
 	}
-	injected, err := m.inject(ctx, config, want)
+	if err := m.inject(ctx, &registered, want); err != nil {
+		return err
+	}
+	v, err := m.observe(registered)
 	if err != nil {
 		return err
 	}
-	if injected != nil {
-		if v, err = m.observe(injected); err != nil {
-			return err
-		}
-	}
-	v.now = time.Now()
 	switch {
 	case served == nil && len(want) > 1 && !v.hasTrusted(latest.ca, m.schedule.settleDelay):
 		return errSettling // other replicas can answer until then

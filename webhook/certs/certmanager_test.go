@@ -15,6 +15,8 @@ import (
 	cmclient "github.com/cert-manager/cert-manager/pkg/client/clientset/versioned/typed/certmanager/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/keyfill/keyfill/hack/cluster/certmanager"
 )
 
 func installQuick(t *testing.T) *release {
@@ -145,10 +147,10 @@ func TestCertManager(t *testing.T) {
 		k := r.startCertManager(1, IssuerRef{})[0]
 		r.awaitUnready(k, "CRDs are not installed")
 		wantCause(t, CertificateStatus(t.Context(), kube.Config, r.name, r.name), "CRDs are not installed")
-		installCRDs(suite)
+		certmanager.InstallCRDs(suite, kube)
 		wantCause(t, CertificateStatus(t.Context(), kube.Config, r.name, "other"), "there is no Certificate")
 		r.awaitUnready(k, "check that cert-manager is running")
-		runControllers(suite)
+		certmanager.Run(suite, kube)
 		if s := r.settleIssued(nil); !k.NotAfter().Equal(s.serving.Leaf.NotAfter) {
 			t.Errorf("NotAfter is %s, want %s", k.NotAfter(), s.serving.Leaf.NotAfter)
 		}

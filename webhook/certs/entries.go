@@ -11,7 +11,15 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 )
+
+// registrations are the objects that must trust the certificate. Entries that go through the
+// APIService do not use their bundle, but keep one so that they can be pointed back with no gap.
+type registrations struct {
+	config     *admissionv1.MutatingWebhookConfiguration
+	apiService *registrationv1.APIService // nil if there is none
+}
 
 // hostsOf returns the names that the API server verifies when it calls the entries.
 func hostsOf(config *admissionv1.MutatingWebhookConfiguration) ([]string, error) {
@@ -52,21 +60,28 @@ func bundlesOf(config *admissionv1.MutatingWebhookConfiguration) (byAny, byAll b
 // injection returns a JSON patch that gives every entry the bundle, or nil if they all have it.
 // It names no other field, so whoever applies the chart keeps them, and it fits only this version of config.
 func injection(config *admissionv1.MutatingWebhookConfiguration, b bundle) ([]byte, error) {
-	type operation struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value string `json:"value"`
-	}
-	var patch []operation
-	want := b.encode()
+	var patch []patchOperation
 	for i, entry := range config.Webhooks {
-		if !bytes.Equal(entry.ClientConfig.CABundle, want) {
-			path := fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i)
-			patch = append(patch, operation{"add", path, base64.StdEncoding.EncodeToString(want)})
+		if !bytes.Equal(entry.ClientConfig.CABundle, b.encode()) {
+			patch = append(patch, setBundle(fmt.Sprintf("/webhooks/%d/clientConfig/caBundle", i), b))
 		}
 	}
 	if patch == nil {
 		return nil, nil
 	}
-	return json.Marshal(append(patch, operation{"replace", "/metadata/resourceVersion", config.ResourceVersion}))
+	return json.Marshal(append(patch, requireVersion(config.ResourceVersion)))
+}
+
+type patchOperation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value string `json:"value"`
+}
+
+func setBundle(path string, b bundle) patchOperation {
+	return patchOperation{"add", path, base64.StdEncoding.EncodeToString(b.encode())}
+}
+
+func requireVersion(version string) patchOperation {
+	return patchOperation{"replace", "/metadata/resourceVersion", version}
 }

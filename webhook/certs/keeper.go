@@ -26,6 +26,10 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+	aggregator "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset"
+	aggregatorinformers "k8s.io/kube-aggregator/pkg/client/informers/externalversions/apiregistration/v1"
+
+	"github.com/keyfill/keyfill/internal/aggregation"
 )
 
 const (
@@ -39,6 +43,8 @@ type Options struct {
 	// Namespace is keyfill's own. Name is that of its MutatingWebhookConfiguration.
 	Namespace, Name string
 	Log             logr.Logger
+	// Aggregator, if set, keeps the CA in keyfill's APIService too.
+	Aggregator aggregator.Interface
 }
 
 // A Keeper holds the serving certificate in memory and keeps it valid and trusted.
@@ -150,7 +156,7 @@ func (k *Keeper) withCause(problem string) error {
 	return errors.New(problem)
 }
 
-// watch signals each change of the Secret or the webhook configuration, until ctx ends.
+// watch signals each change of the Secret, the webhook configuration or the APIService, until ctx ends.
 func (k *Keeper) watch(ctx context.Context, group *wait.Group) (<-chan struct{}, error) {
 	named := func(name string) func(*metav1.ListOptions) {
 		return func(o *metav1.ListOptions) {
@@ -163,6 +169,11 @@ func (k *Keeper) watch(ctx context.Context, group *wait.Group) (<-chan struct{},
 		return nil, fmt.Errorf("watching the certificate Secret: %w", err)
 	}
 
+	informers := []cache.SharedIndexInformer{configs, secrets}
+	if k.opts.Aggregator != nil {
+		informers = append(informers, aggregatorinformers.NewFilteredAPIServiceInformer(k.opts.Aggregator, 0, nil, named(aggregation.APIService)))
+	}
+
 	changed := make(chan struct{}, 1)
 	signal := func(any) {
 		select {
@@ -171,7 +182,7 @@ func (k *Keeper) watch(ctx context.Context, group *wait.Group) (<-chan struct{},
 		}
 	}
 	handler := cache.ResourceEventHandlerFuncs{AddFunc: signal, DeleteFunc: signal, UpdateFunc: func(_, obj any) { signal(obj) }}
-	for _, informer := range []cache.SharedIndexInformer{configs, secrets} {
+	for _, informer := range informers {
 		if _, err := informer.AddEventHandler(handler); err != nil {
 			return nil, fmt.Errorf("watching for certificate changes: %w", err)
 		}

@@ -10,11 +10,12 @@ import (
 	"slices"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keyfill/keyfill/internal/aggregation"
 )
 
 const syncTimeout = 15 * time.Second
@@ -27,7 +28,7 @@ var errSettling = errors.New("waiting a few seconds for the API server to accept
 // It reads the configuration before the Secret, both live, and patches only the version that it
 // read. So a slow replica cannot replace a bundle with one from an older Secret.
 func (k *Keeper) syncSelf(ctx context.Context) error {
-	config, v, err := k.readEntries(ctx)
+	registered, v, err := k.readEntries(ctx)
 	if err != nil {
 		return err
 	}
@@ -42,11 +43,9 @@ func (k *Keeper) syncSelf(ctx context.Context) error {
 		k.serve(v)
 		return secretErr
 	}
-	injected, injectErr := k.inject(ctx, config, k.remembered.bundle().with(k.schedule.guests(v)...))
-	if injected != nil {
-		if v, err = k.observe(injected); err != nil {
-			return err
-		}
+	injectErr := k.inject(ctx, &registered, k.remembered.bundle().with(k.schedule.guests(v)...))
+	if v, err = k.observe(registered); err != nil {
+		return err
 	}
 	if k.served.Load() == nil && len(k.schedule.guests(v)) > 0 && !v.hasTrusted(k.remembered.ca, k.schedule.settleDelay) {
 		return cmp.Or(errors.Join(secretErr, injectErr), errSettling)
@@ -55,19 +54,23 @@ func (k *Keeper) syncSelf(ctx context.Context) error {
 	return errors.Join(secretErr, injectErr)
 }
 
-func (k *Keeper) readEntries(ctx context.Context) (*admissionv1.MutatingWebhookConfiguration, view, error) {
-	config, err := k.opts.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, k.opts.Name, metav1.GetOptions{})
+func (k *Keeper) readEntries(ctx context.Context) (r registrations, v view, err error) {
+	r.config, err = k.opts.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, k.opts.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		k.trust = nil
-		return nil, view{}, fmt.Errorf("MutatingWebhookConfiguration %q does not exist; install the chart, or give its name with --name", k.opts.Name)
+		return r, v, fmt.Errorf("MutatingWebhookConfiguration %q does not exist; install the chart, or give its name with --name", k.opts.Name)
 	} else if err != nil {
-		return nil, view{}, fmt.Errorf("reading MutatingWebhookConfiguration %q: %w", k.opts.Name, err)
+		return r, v, fmt.Errorf("reading MutatingWebhookConfiguration %q: %w", k.opts.Name, err)
 	}
-	v, err := k.observe(config)
-	return config, v, err
+	if r.apiService, err = k.readAPIService(ctx, r.config); err != nil {
+		return r, v, err
+	}
+	v, err = k.observe(r)
+	return r, v, err
 }
 
-func (k *Keeper) observe(config *admissionv1.MutatingWebhookConfiguration) (view, error) {
+func (k *Keeper) observe(r registrations) (view, error) {
+	config := aggregation.Resolve(r.config, r.apiService)
 	now := time.Now()
 	byAny, byAll := bundlesOf(config)
 	k.trust = k.trust.observe(byAll, now)
@@ -121,19 +124,25 @@ func (k *Keeper) syncSecret(ctx context.Context, v view) error {
 	return nil
 }
 
-// inject returns the configuration if it changed it.
-func (k *Keeper) inject(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, b bundle) (*admissionv1.MutatingWebhookConfiguration, error) {
-	patch, err := injection(config, b)
-	if patch == nil {
-		return nil, err
+// inject gives every registration the bundle, and leaves in r what it has written.
+func (k *Keeper) inject(ctx context.Context, r *registrations, b bundle) error {
+	apiService, err := k.injectIntoAPIService(ctx, r.apiService, b)
+	if err != nil {
+		return err
 	}
-	config, err = k.opts.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().
+	r.apiService = apiService
+	patch, err := injection(r.config, b)
+	if patch == nil {
+		return err
+	}
+	config, err := k.opts.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().
 		Patch(ctx, k.opts.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: manager})
 	if err != nil {
-		return nil, fmt.Errorf("writing the CA into MutatingWebhookConfiguration %q: %w", k.opts.Name, err)
+		return fmt.Errorf("writing the CA into MutatingWebhookConfiguration %q: %w", k.opts.Name, err)
 	}
+	r.config = config
 	k.opts.Log.Info("Wrote the CA bundle into the webhook entries", "configuration", k.opts.Name, "authorities", len(b))
-	return config, nil
+	return nil
 }
 
 func (k *Keeper) serve(v view) {

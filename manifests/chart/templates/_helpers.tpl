@@ -56,12 +56,39 @@ namespace: {{ .Release.Namespace | quote }}
 {{- toJson $args -}}
 {{- end }}
 
+{{/* Who is answered: aggregated, clientCertificate or any. */}}
+{{- define "keyfill.callers" -}}
+{{- with .Values.webhook -}}
+{{- $certificate := or .clientCA .clientName -}}
+{{- $callers := .callers | default (ternary (ternary "aggregated" "any" (empty .url)) "clientCertificate" (empty $certificate)) -}}
+{{- if and $certificate (ne $callers "clientCertificate") -}}
+{{- fail (printf "webhook.clientCA has no effect with webhook.callers=%s; leave out one of them" $callers) -}}
+{{- else if and (not $certificate) (eq $callers "clientCertificate") -}}
+{{- fail "webhook.callers=clientCertificate needs a certificate; set webhook.clientCA and webhook.clientName" -}}
+{{- else if and .url (eq $callers "aggregated") -}}
+{{- fail "an APIService cannot lead to webhook.url; leave out webhook.callers or webhook.url" -}}
+{{- end -}}
+{{- $callers -}}
+{{- end -}}
+{{- end }}
+
+{{/* Not empty if there is an APIService. With "any" it is kept ready, so that the entries can change over with no gap. */}}
+{{- define "keyfill.hasAPIService" -}}
+{{- if not (or .Values.webhook.url (eq (include "keyfill.callers" .) "clientCertificate")) }}true{{ end -}}
+{{- end }}
+
 {{/* What all webhook entries share. Takes root and path. keyfill writes caBundle itself. */}}
 {{- define "keyfill.entry" -}}
 admissionReviewVersions: [v1]
 clientConfig:
-  {{- with .root.Values.webhook.url }}
-  url: {{ printf "%s%s" (trimSuffix "/" .) $.path | quote }}
+  {{- if eq (include "keyfill.callers" .root) "aggregated" }}
+  service:
+    name: kubernetes
+    namespace: default
+    path: /apis/admission.keyfill.io/v1/keyfillreviews{{ .path }}
+    port: 443
+  {{- else if .root.Values.webhook.url }}
+  url: {{ printf "%s%s" (trimSuffix "/" .root.Values.webhook.url) .path | quote }}
   {{- else }}
   service:
     name: {{ include "keyfill.fullname" .root }}

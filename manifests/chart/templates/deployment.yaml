@@ -71,6 +71,9 @@ spec:
             - ":{{ get $.Values.ports $port }}"
             {{- end }}
             {{- end }}
+            {{- if include "keyfill.hasAPIService" . }}
+            - --aggregated
+            {{- end }}
           {{- with $env }}
           env:
             {{- toYaml . | nindent 12 }}

@@ -75,6 +75,13 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, patch]
+  {{- if include "keyfill.hasAPIService" . }}
+  # The same for its APIService.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1.admission.keyfill.io]
+    verbs: [get, list, watch, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -2,6 +2,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "keyfill.clusterMetadata" . | nindent 2 }}
+  annotations:
+    # Or AKS takes over each namespaceSelector, and leaves out namespaces that have opted in.
+    admissions.enforcer/disabled: "true"
 webhooks:
   # Fails closed: a Secret is filled or refused. An apply that changes nothing is not sent,
   # so it works while keyfill is down, and so does finishing a deletion.

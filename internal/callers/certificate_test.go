@@ -1,4 +1,4 @@
-package server
+package callers
 
 import (
 	"crypto/ed25519"
@@ -38,13 +38,13 @@ func TestOnlyTheNamedClientIsAnswered(t *testing.T) {
 	if err := os.WriteFile(file, bundle, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	allowed, err := loadCallers(file, "api-server")
+	allowed, err := LoadClientCertificate(file, "api-server")
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := httptest.NewUnstartedServer(allowed.guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	server := httptest.NewUnstartedServer(Check(allowed.Check).Guard(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
 	server.TLS = &tls.Config{}
-	allowed.configure(server.TLS)
+	allowed.ConfigureTLS(server.TLS)
 	server.StartTLS()
 	defer server.Close()
 

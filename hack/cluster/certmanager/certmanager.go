@@ -1,4 +1,5 @@
-package certs
+// Package certmanager runs cert-manager's own controllers inside a test.
+package certmanager
 
 import (
 	"context"
@@ -10,7 +11,7 @@ import (
 	"time"
 
 	"github.com/cert-manager/cert-manager/pkg/controller"
-	_ "github.com/cert-manager/cert-manager/pkg/controller/certificaterequests/approver"
+	_ "github.com/cert-manager/cert-manager/pkg/controller/certificaterequests/approver" // registers itself
 	_ "github.com/cert-manager/cert-manager/pkg/controller/certificaterequests/ca"
 	_ "github.com/cert-manager/cert-manager/pkg/controller/certificaterequests/selfsigned"
 	_ "github.com/cert-manager/cert-manager/pkg/controller/certificates/issuing"
@@ -24,10 +25,19 @@ import (
 	_ "github.com/cert-manager/cert-manager/pkg/issuer/selfsigned"
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
-// installCRDs applies the CRDs that ship in cert-manager's module, until the test ends.
-func installCRDs(t *testing.T) {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// InstallCRDs applies the CRDs that ship in cert-manager's module, until the test ends.
+func InstallCRDs(t *testing.T, kube *cluster.Kubernetes) {
 	t.Helper()
 	module, err := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.Dir}}", "github.com/cert-manager/cert-manager").Output()
 	must(t, err)
@@ -42,8 +52,8 @@ func installCRDs(t *testing.T) {
 	must(t, err)
 }
 
-// runControllers runs the cert-manager controllers imported above, until the test ends.
-func runControllers(t *testing.T) {
+// Run runs the cert-manager controllers imported above, until the test ends.
+func Run(t *testing.T, kube *cluster.Kubernetes) {
 	t.Helper()
 	// Not logr.Discard, which cert-manager takes for no logger at all.
 	ctx := logr.NewContext(t.Context(), funcr.New(func(_, _ string) {}, funcr.Options{}))
