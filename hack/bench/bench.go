@@ -85,8 +85,7 @@ stores:
 		return err
 	}
 	b.onStop(func() { _ = b.keyfill.Stop() })
-	// The chart's policies apply only where keyfill does not, so they would slow just the baselines.
-	if _, err := b.kube.Kubectl(ctx, "", "delete", "validatingadmissionpolicybindings", "--all"); err != nil {
+	if err := b.unbindPolicies(ctx); err != nil {
 		return err
 	}
 	for name, labels := range map[string]map[string]string{
@@ -100,6 +99,12 @@ stores:
 		return err
 	}
 	return b.keyfill.Start(ctx)
+}
+
+// The chart's policies apply only where keyfill does not, so they would slow just the baselines.
+func (b *bench) unbindPolicies(ctx context.Context) error {
+	_, err := b.kube.Kubectl(ctx, "", "delete", "validatingadmissionpolicybindings", "--all")
+	return err
 }
 
 const allowAll = `allow: [{namespaces: ["*"], paths: ["**"]}]`
