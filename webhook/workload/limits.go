@@ -55,13 +55,11 @@ var (
 
 // roomFor is how long the value of one annotation can be before Kubernetes refuses them all.
 func roomFor(name string, annotations map[string]string) int {
-	room := apivalidation.TotalAnnotationSizeLimitB - len(name)
-	for other, value := range annotations {
-		if other != name {
-			room -= len(other) + len(value)
-		}
+	room := annotation.Room(annotations)
+	if value, ok := annotations[name]; ok {
+		return room + len(value)
 	}
-	return room
+	return room - len(name)
 }
 
 func stampFits(annotations map[string]string) bool {

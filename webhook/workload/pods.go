@@ -26,11 +26,7 @@ func (o *Observer) PodRevision(ctx context.Context, pod *corev1.Pod) (string, er
 	}
 	w, key := summarizePod(pod, &owner), o.Key()
 	views, err := o.observe(ctx, key, pod.Namespace, &w, followedOnly)
-	stamp := revision(key, views)
-	if stamp != "" && w.noStampRoom {
-		return "", errNoRoom
-	}
-	return stamp, err
+	return revision(key, views), err
 }
 
 // summarizePod leaves it to the workload what a Pod follows.
