@@ -18,6 +18,7 @@ import (
 const (
 	cacheBytes    = 16 << 20
 	entryOverhead = 512
+	fieldOverhead = 64
 	// How old a result may be is each reader's decision. This only stops values that nothing
 	// reads any more from staying in memory.
 	forgetAfter = 15 * time.Minute
@@ -56,6 +57,7 @@ func newResult(secret store.Secret, err error, started time.Time) Result {
 		write(name)
 		write(fields[name])
 	}
+	result.size += fieldOverhead * len(fields)
 	hash.Sum(result.Sum[:0])
 	return result
 }

@@ -41,11 +41,15 @@ func list(ctx context.Context, target Target) (store.Secret, error) {
 // expand reads each secret that a listing named. Any failure fails them all.
 func (s *session) expand(ctx context.Context, source ref.Source, listing Result) (store.Secret, error) {
 	fields, _ := listing.Secret.RevealFields()
-	if s.secrets.Add(int64(len(fields)-1)) > MaxSecrets {
+	if len(fields) > MaxSecrets {
 		return store.Secret{}, &fault{
 			cause: fmt.Errorf("%w of %d distinct secrets in one object, with %d in this folder", ref.ErrTooLarge, MaxSecrets, len(fields)),
 			fix:   "spread them over several folders and Secrets",
 		}
+	}
+	if s.secrets.Add(int64(max(len(fields)-1, 0))) > MaxSecrets {
+		s.stop(errTooManySecrets)
+		return store.Secret{}, errTooManySecrets
 	}
 	folder := strings.TrimSuffix(source.Path, wildcard)
 	var children []ref.Source

@@ -27,18 +27,23 @@ func (t Target) Batch() Batch {
 	return Batch{Size: 1}
 }
 
-// Poll reads Targets of one Batch afresh, as background work.
+// Poll is PollFor on behalf of no namespace.
 func (r *Resolver) Poll(ctx context.Context, targets []Target) []Result {
+	return r.PollFor(ctx, "", targets)
+}
+
+// PollFor reads Targets of one Batch afresh, as background work that takes a namespace's turn.
+func (r *Resolver) PollFor(ctx context.Context, namespace string, targets []Target) []Result {
 	options := Options{NotBefore: time.Now(), Background: true}
 	single := func(target Target) Result {
-		return r.read(ctx, "", target, options, func(result Result) bool { return !result.Started.Before(options.NotBefore) })
+		return r.read(ctx, namespace, target, options, func(result Result) bool { return !result.Started.Before(options.NotBefore) })
 	}
 	conn := targets[0].connection
 	if refused := conn.batchRefused.Load(); len(targets) == 1 || refused != nil && time.Since(*refused) < retryBatchingAfter {
 		return concurrently(targets, single)
 	}
 
-	found, batch := r.readBatch(ctx, targets)
+	found, batch := r.readBatch(ctx, namespace, targets)
 	if batch.Unavailable() {
 		// One more call tells an outage, which single reads would add to, from a lack of batching.
 		if probe := single(targets[0]); probe.Unavailable() {
@@ -59,10 +64,10 @@ func (r *Resolver) Poll(ctx context.Context, targets []Target) []Result {
 	})
 }
 
-func (r *Resolver) readBatch(ctx context.Context, targets []Target) (found map[string]store.Secret, result Result) {
+func (r *Resolver) readBatch(ctx context.Context, namespace string, targets []Target) (found map[string]store.Secret, result Result) {
 	defer recoverAsResult(&result)
 	conn := targets[0].connection
-	release, ok := conn.limits.acquire(ctx, "", true)
+	release, ok := conn.calls.acquire(ctx, namespace, true)
 	if !ok {
 		return nil, Result{Err: errTimedOut}
 	}

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/keyfill/keyfill/internal/metrics"
 	"github.com/keyfill/keyfill/resolver/ref"
 	"github.com/keyfill/keyfill/resolver/store"
@@ -15,6 +17,9 @@ import (
 
 // readTimeout ends a call before the admission that waits for it has to answer.
 const readTimeout = 7 * time.Second
+
+// evaluationGrace is how long past its deadline an object may wait to be evaluated.
+const evaluationGrace = 400 * time.Millisecond
 
 // Options say which earlier reads a caller may share.
 type Options struct {
@@ -79,11 +84,60 @@ func (r Reads) AnyBefore(t time.Time) bool {
 }
 
 // Read reads sources concurrently for one tenant. All spellings of one secret get the same result.
+// If they pass a limit together, every result is that error.
 func (r *Resolver) Read(ctx context.Context, tenant Tenant, sources []ref.Source, options Options) Reads {
+	reads, release := r.gather(ctx, tenant, sources, options)
+	release()
+	return reads
+}
+
+// Evaluate is Read for a server, which must bound the values in its memory: they count against the
+// tenant's share while evaluate runs, and the Reads that it returns have none. evaluate must do no I/O.
+func (r *Resolver) Evaluate(ctx context.Context, tenant Tenant, sources []ref.Source, options Options, evaluate func(Reads)) Reads {
+	reads, release := r.gather(ctx, tenant, sources, options)
+	defer release()
+	done, ok := r.memory.evaluations.Acquire(ctx, tenant.Namespace, 1)
+	if !ok {
+		// Reads that have used up the time still deserve their own errors.
+		late, cancel := context.WithTimeout(context.WithoutCancel(ctx), evaluationGrace)
+		defer cancel()
+		done, ok = r.memory.evaluations.Acquire(late, tenant.Namespace, 1)
+	}
+	if ok {
+		defer done()
+	} else {
+		reads.fail(sources, errBusy)
+	}
+	evaluate(reads)
+	reads.dropValues()
+	return reads
+}
+
+// gather reads an object as a small one. If it turns out large, gather drops what it has, waits for
+// a slot and starts again, mostly from the cache. So no values are held while it waits.
+func (r *Resolver) gather(ctx context.Context, tenant Tenant, sources []ref.Source, options Options) (reads Reads, release func()) {
+	reads, err := r.readUpTo(ctx, tenant, sources, options, smallBytes)
+	if !errors.Is(err, errTooManyBytes) {
+		return reads, func() {}
+	}
+	release, ok := r.memory.largeObjects.acquire(ctx, tenant.Namespace, options.Background)
+	if !ok {
+		reads.fail(sources, errBusy)
+		return reads, func() {}
+	}
+	reads, _ = r.readUpTo(ctx, tenant, sources, options, maxBytes) // each result holds the error
+	return reads, release
+}
+
+// readUpTo starts no read after a limit is passed, and returns that limit's error.
+func (r *Resolver) readUpTo(ctx context.Context, tenant Tenant, sources []ref.Source, options Options, limit int64) (Reads, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	s := &session{
-		resolver: r, tenant: tenant, options: options,
-		reads:   Reads{bySource: make(map[ref.Source]Result, len(sources)), ByTarget: make(map[Target]Result, len(sources))},
-		pending: make(map[Target]func() Result, len(sources)),
+		resolver: r, tenant: tenant, options: options, limit: limit, cancel: cancel,
+		reads:    Reads{bySource: make(map[ref.Source]Result, len(sources)), ByTarget: make(map[Target]Result, len(sources))},
+		pending:  make(map[Target]func() Result, len(sources)),
+		underWay: map[string]*semaphore.Weighted{},
 	}
 	s.secrets.Store(int64(len(sources)))
 	results := concurrently(sources, func(source ref.Source) Result {
@@ -93,10 +147,34 @@ func (r *Resolver) Read(ctx context.Context, tenant Tenant, sources []ref.Source
 		}
 		return result
 	})
+	if passed := s.passed.Load(); passed != nil {
+		s.reads.fail(sources, passed)
+		return s.reads, passed
+	}
 	for i, source := range sources {
 		s.reads.bySource[source] = results[i]
 	}
-	return s.reads
+	return s.reads, nil
+}
+
+// fail gives every source the same error, so that it does not depend on the order of the reads.
+func (r Reads) fail(sources []ref.Source, err error) {
+	clear(r.bySource)
+	r.dropValues()
+	for _, source := range sources {
+		r.bySource[source] = Result{Err: err}
+	}
+}
+
+func (r Reads) dropValues() {
+	for source, result := range r.bySource {
+		result.Secret = store.Secret{}
+		r.bySource[source] = result
+	}
+	for target, result := range r.ByTarget {
+		result.Secret = store.Secret{}
+		r.ByTarget[target] = result
+	}
 }
 
 func concurrently[T any](items []T, read func(T) Result) []Result {
@@ -132,19 +210,50 @@ type session struct {
 	resolver *Resolver
 	tenant   Tenant
 	options  Options
-	secrets  atomic.Int64
+	limit    int64 // on bytes
+	cancel   context.CancelFunc
 
-	mu      sync.Mutex // guards reads and pending
+	secrets, bytes atomic.Int64
+	// passed is the first limit that they passed.
+	passed atomic.Pointer[fault]
+
+	mu      sync.Mutex // guards the maps
 	reads   Reads
 	pending map[Target]func() Result
+	// underWay bounds, by store, the reads that have begun and are not yet counted in bytes.
+	underWay map[string]*semaphore.Weighted
+}
+
+func (s *session) stop(limit *fault) {
+	s.passed.CompareAndSwap(nil, limit)
+	s.cancel()
+}
+
+func (s *session) underWayAt(storeName string) *semaphore.Weighted {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.underWay[storeName] == nil {
+		s.underWay[storeName] = semaphore.NewWeighted(namespaceCalls)
+	}
+	return s.underWay[storeName]
 }
 
 func (s *session) secret(ctx context.Context, source ref.Source) Result {
+	// Out of time, it goes on to learn the error: a rule may deny the source.
+	if underWay := s.underWayAt(source.Store); underWay.Acquire(ctx, 1) == nil {
+		defer underWay.Release(1)
+	}
+	if passed := s.passed.Load(); passed != nil {
+		return Result{Err: passed}
+	}
 	target, err := s.resolver.Authorize(ctx, s.tenant, source, s.options.Background)
 	if err != nil {
 		return newResult(store.Secret{}, err, time.Now())
 	}
 	result := s.target(ctx, source, target)
+	if s.bytes.Add(int64(result.size)) > s.limit { // each spelling counts, as each is parsed
+		s.stop(errTooManyBytes)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reads.bySource[source] = result
@@ -160,7 +269,9 @@ func (s *session) target(ctx context.Context, source ref.Source, target Target) 
 			result := s.resolver.read(ctx, s.tenant.Namespace, target, s.options, s.usable(source))
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.reads.ByTarget[target] = result
+			if s.passed.Load() == nil || !result.Unavailable() { // else it was only cut short
+				s.reads.ByTarget[target] = result
+			}
 			return result
 		})
 		s.pending[target] = read
@@ -179,15 +290,18 @@ func (r *Resolver) read(ctx context.Context, namespace string, target Target, op
 	timedOut := func() Result { return Result{Err: withFix(target.Store(), errTimedOut), Started: time.Now()} }
 	f, mine := r.cache.find(target, usable, options.NotBefore, false)
 	if f == nil {
+		if ctx.Err() != nil {
+			return timedOut()
+		}
 		// A read is registered only once it has a slot, so nobody joins one that is still queued.
-		release, ok := target.connection.limits.acquire(ctx, namespace, options.Background)
+		release, ok := target.connection.calls.acquire(ctx, namespace, options.Background)
 		if !ok {
 			return timedOut()
 		}
 		if f, mine = r.cache.find(target, usable, options.NotBefore, true); mine {
 			go func() {
 				defer release()
-				r.cache.finish(target, f, call(context.WithoutCancel(ctx), target, f.started))
+				r.cache.finish(target, f, r.call(context.WithoutCancel(ctx), namespace, target, f.started))
 			}()
 		} else {
 			release()
@@ -206,10 +320,11 @@ func (r *Resolver) read(ctx context.Context, namespace string, target Target, op
 	return f.result
 }
 
-func call(ctx context.Context, target Target, started time.Time) (result Result) {
+func (r *Resolver) call(ctx context.Context, namespace string, target Target, started time.Time) (result Result) {
 	defer recoverAsResult(&result)
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	ctx = r.memory.gated(ctx, namespace)
 	var secret store.Secret
 	var err error
 	if target.listing {

@@ -45,6 +45,7 @@ type StoreConfig struct {
 type Resolver struct {
 	catalog atomic.Pointer[catalog]
 	cache   *cache
+	memory  memory
 }
 
 type catalog struct {
@@ -59,7 +60,7 @@ type backend struct {
 
 // A pool is the part of a backend that outlives a change of its rules.
 type pool struct {
-	limits *limits
+	calls slots
 
 	mu          sync.Mutex
 	connections map[string]*connection // by identity
@@ -69,8 +70,8 @@ type pool struct {
 // never share one.
 type connection struct {
 	store.Store
-	name   string
-	limits *limits
+	name  string
+	calls slots
 	// lastOutage lets background work skip a lookup that failed a moment ago.
 	lastOutage atomic.Pointer[outage]
 	// batchRefused is when the store last denied a batch.
@@ -95,7 +96,7 @@ func (t Target) Store() string { return t.connection.name }
 
 // New returns a Resolver for config.
 func New(config Config) *Resolver {
-	r := &Resolver{cache: newCache()}
+	r := &Resolver{cache: newCache(), memory: newMemory()}
 	r.catalog.Store(&catalog{})
 	r.Configure(config)
 	return r
@@ -106,7 +107,7 @@ func (r *Resolver) Configure(config Config) {
 	previous := r.catalog.Load().backends
 	backends := make(map[string]*backend, len(config.Stores))
 	for _, s := range config.Stores {
-		b := &backend{StoreConfig: s, pool: &pool{limits: newLimits(), connections: map[string]*connection{}}}
+		b := &backend{StoreConfig: s, pool: &pool{calls: newCallSlots(), connections: map[string]*connection{}}}
 		if old := previous[s.Name]; old != nil && old.Settings == s.Settings {
 			b.pool = old.pool
 		}
@@ -186,7 +187,7 @@ func (r *Resolver) Authorize(ctx context.Context, tenant Tenant, source ref.Sour
 	}
 	if target.path, err = locator.Locate(ctx, target.path); err != nil {
 		err = withFix(b.Name, err)
-		if errors.Is(err, store.ErrUnavailable) {
+		if errors.Is(err, store.ErrUnavailable) && !errors.Is(ctx.Err(), context.Canceled) { // a caller that gave up is no outage
 			conn.lastOutage.Store(&outage{time.Now(), err})
 			metrics.StoreReads.WithLabelValues(b.Name, outcome(err)).Inc() // or a store that was never up would not show as down
 		}
@@ -211,7 +212,7 @@ func (b *backend) connect(namespace string) (*connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &connection{Store: opened, name: b.Name, limits: b.pool.limits}
+	conn := &connection{Store: opened, name: b.Name, calls: b.pool.calls}
 	b.pool.connections[namespace] = conn
 	return conn, nil
 }

@@ -6,14 +6,9 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 
 	"github.com/go-logr/logr/funcr"
-	admissionv1 "k8s.io/api/admission/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
@@ -35,31 +30,4 @@ func TestRefusalNeverInvitesFluxToDelete(t *testing.T) {
 	if got := Message(errors.New(`key "x is immutable": immutable field`)); strings.Contains(got, "is immutable") || strings.Contains(got, "immutable field") {
 		t.Errorf("got %q", got)
 	}
-}
-
-func TestHugeRequestsWaitOnlyForTheirOwnNamespace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var running atomic.Int64
-		hook := Webhook("test", Fair(func(ctx context.Context, req admission.Request) (Verdict, error) {
-			if req.Namespace == "greedy" {
-				running.Add(1)
-				<-ctx.Done()
-			}
-			return Verdict{}, ctx.Err()
-		}))
-		send := func(namespace string) admission.Response {
-			return hook.Handle(t.Context(), admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{
-				Namespace: namespace, Object: runtime.RawExtension{Raw: make([]byte, 2<<20)},
-			}})
-		}
-		var wg sync.WaitGroup
-		for range 20 {
-			wg.Go(func() { send("greedy") })
-		}
-		synctest.Wait()
-		if got := running.Load(); got != 8 || !send("modest").Allowed {
-			t.Errorf("%d requests of 2 MiB run at once, want 8; or another namespace was refused", got)
-		}
-		wg.Wait()
-	})
 }

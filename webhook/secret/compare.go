@@ -20,6 +20,7 @@ import (
 	"github.com/keyfill/keyfill/internal/metrics"
 	"github.com/keyfill/keyfill/internal/mirror"
 	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/ref"
 	"github.com/keyfill/keyfill/resolver/store"
 )
 
@@ -27,7 +28,7 @@ import (
 const maxErrorLength = 1000
 
 type comparison struct {
-	fault, immutable bool
+	fault, immutable, terminating bool
 }
 
 // Freshen brings a Secret up to what its stores held at notBefore, if keyfill refreshes it.
@@ -49,10 +50,13 @@ func (r *Refresher) compare(ctx context.Context, name types.NamespacedName, notB
 		return comparison{}, err
 	}
 	live, err := r.cluster.Client.CoreV1().Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && live.DeletionTimestamp != nil {
+	switch {
+	case apierrors.IsNotFound(err):
 		return comparison{}, nil
-	} else if err != nil {
+	case err != nil:
 		return comparison{}, err
+	case live.DeletionTimestamp != nil: // its writes skip admission, so its references had no access check
+		return comparison{terminating: true}, nil
 	}
 	if seen := r.update(name, func(t *tracking) { t.see(live.ResourceVersion) }).seen; seen.After(notBefore) {
 		notBefore = seen
@@ -66,6 +70,7 @@ func (r *Refresher) compare(ctx context.Context, name types.NamespacedName, notB
 		o, reads, err = r.filler.run(ctx, tenant, p, nil, resolver.Options{NotBefore: latest, Background: true})
 	}
 
+	tooLarge := errors.Is(err, ref.ErrTooLarge)
 	result := comparison{fault: err != nil, immutable: isImmutable(live)}
 	switch {
 	case errors.Is(err, store.ErrUnavailable):
@@ -82,7 +87,11 @@ func (r *Refresher) compare(ctx context.Context, name types.NamespacedName, notB
 		t.see(live.ResourceVersion)
 		t.checked = live.ResourceVersion
 		for target := range t.sums {
-			t.sums[target] = reads.ByTarget[target].Sum
+			read, ok := reads.ByTarget[target]
+			if !ok && tooLarge {
+				read.Sum = r.poller.lastSum(target) // or each poll of what was left unread would bring another comparison
+			}
+			t.sums[target] = read.Sum
 		}
 		t.listed = nil
 		if p.references != nil && slices.ContainsFunc(p.references.sources, resolver.IsListing) {

@@ -51,8 +51,7 @@ func (f *Filler) run(ctx context.Context, tenant resolver.Tenant, p *plan, planE
 	var reads resolver.Reads
 	var err error
 	if p.references != nil {
-		reads = f.Resolver.Read(ctx, tenant, p.references.sources, options)
-		v, err = p.evaluate(reads.Lookup)
+		reads = f.Resolver.Evaluate(ctx, tenant, p.references.sources, options, func(reads resolver.Reads) { v, err = p.evaluate(reads.Lookup) })
 		v.reads = readsDigest(p.key, p.next.Namespace, p.next.Name, reads.Sums())
 	}
 	if err = errors.Join(planErr, err); err != nil {

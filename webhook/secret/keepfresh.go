@@ -94,7 +94,7 @@ func (r *Refresher) keepFresh(ctx context.Context, entry *mirror.Entry[kube.Anno
 		return nil // the Secret may be newer than the polls
 	}
 	result, err := r.compare(ctx, name, time.Time{})
-	if result.immutable {
+	if result.immutable || result.terminating {
 		r.follow(name, nil, 0)
 	}
 	return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -27,6 +28,8 @@ type poller struct {
 	mu      sync.Mutex
 	ctx     context.Context // timers start the reads
 	targets map[resolver.Target]*polledTarget
+	// subscriptions counts, by namespace, the dependents of all Targets.
+	subscriptions map[string]int
 	// open holds the groups that have room.
 	open map[schedule][]*group
 	// outages holds when each store's failure was last logged.
@@ -62,7 +65,7 @@ type group struct {
 
 func newPoller(r *resolver.Resolver, polled func(types.NamespacedName, resolver.Target, resolver.Sum)) *poller {
 	return &poller{
-		resolver: r, polled: polled,
+		resolver: r, polled: polled, subscriptions: map[string]int{},
 		targets: map[resolver.Target]*polledTarget{}, open: map[schedule][]*group{}, outages: map[string]time.Time{},
 	}
 }
@@ -92,6 +95,9 @@ func (p *poller) subscribe(name types.NamespacedName, target resolver.Target, in
 		t = &polledTarget{dependents: map[types.NamespacedName]time.Duration{}, added: time.Now()}
 		p.targets[target] = t
 	}
+	if _, known := t.dependents[name]; !known {
+		p.subscriptions[name.Namespace]++
+	}
 	t.dependents[name] = interval
 	if t.group == nil || interval < t.group.interval {
 		p.move(target, t, interval)
@@ -103,6 +109,11 @@ func (p *poller) unsubscribe(name types.NamespacedName, target resolver.Target) 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if t := p.targets[target]; t != nil {
+		if _, known := t.dependents[name]; known {
+			if p.subscriptions[name.Namespace]--; p.subscriptions[name.Namespace] == 0 {
+				delete(p.subscriptions, name.Namespace)
+			}
+		}
 		if delete(t.dependents, name); len(t.dependents) == 0 {
 			p.leave(target, t.group)
 			delete(p.targets, target)
@@ -145,11 +156,11 @@ func (p *poller) close(g *group) {
 }
 
 func (p *poller) poll(g *group) {
-	targets := p.begin(g)
+	targets, namespace := p.begin(g)
 	if len(targets) == 0 {
 		return
 	}
-	results := p.resolver.Poll(p.ctx, targets)
+	results := p.resolver.PollFor(p.ctx, namespace, targets)
 	for i, names := range p.end(g, targets, results) {
 		for _, name := range names {
 			p.polled(name, targets[i], results[i].Sum)
@@ -157,19 +168,43 @@ func (p *poller) poll(g *group) {
 	}
 }
 
-// begin sets the next poll, and returns what this one is to read.
-func (p *poller) begin(g *group) []resolver.Target {
+// begin sets the next poll, and returns what this one is to read, in which namespace's turn.
+func (p *poller) begin(g *group) (targets []resolver.Target, namespace string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.ctx.Err() != nil || len(g.members) == 0 {
-		return nil
+		return nil, ""
 	}
 	g.timer.Reset(g.interval)
 	if g.reading {
-		return nil
+		return nil, ""
 	}
 	g.reading = true
-	return slices.Clone(g.members)
+	return slices.Clone(g.members), p.lightestDependent(g)
+}
+
+// lightestDependent returns the namespace with the fewest subscriptions, so that a busy one cannot
+// hold up a path by sharing it.
+func (p *poller) lightestDependent(g *group) (namespace string) {
+	fewest := math.MaxInt
+	for _, target := range g.members {
+		for name := range p.targets[target].dependents {
+			if count := p.subscriptions[name.Namespace]; count < fewest {
+				namespace, fewest = name.Namespace, count
+			}
+		}
+	}
+	return namespace
+}
+
+// lastSum returns what a Target's last poll found.
+func (p *poller) lastSum(target resolver.Target) resolver.Sum {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if t := p.targets[target]; t != nil {
+		return t.last.sum
+	}
+	return resolver.Sum{}
 }
 
 // end records the results, and returns the Secrets to tell of each.

@@ -128,3 +128,32 @@ func TestPollsAreBatchedWhereTheStoreAllowsIt(t *testing.T) {
 		})
 	}
 }
+
+// floodedStore answers for the path "shared", and hangs on every other.
+type floodedStore struct{ countingStore }
+
+func (s *floodedStore) Read(ctx context.Context, path, version string) (store.Secret, error) {
+	if path != "shared" {
+		<-ctx.Done()
+		return store.Secret{}, store.ErrUnavailable
+	}
+	return s.countingStore.Read(ctx, path, version)
+}
+
+func TestThousandsOfPathsInOneNamespaceCostAnotherNoPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &floodedStore{}
+		p := polling(t, s, 2000, 2000)
+		target, err := p.resolver.Authorize(t.Context(), resolver.Tenant{Namespace: "ns"}, ref.Source{Store: "s", Path: "shared"}, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p.subscribe(types.NamespacedName{Name: "of the flood"}, target, time.Minute)
+		p.subscribe(types.NamespacedName{Namespace: "modest"}, target, time.Minute)
+		time.Sleep(5 * time.Minute)
+		if got := s.calls.Load(); got != 5 {
+			t.Errorf("got %d polls in five intervals", got)
+		}
+		t.Cleanup(func() { time.Sleep(time.Minute) }) // for the reads that still hang
+	})
+}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/resolver/internal/answer"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
@@ -100,7 +100,7 @@ func (b *backend) get(ctx context.Context, name string) (*corev1.Secret, error) 
 		return nil, remote.Unreachable(err)
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	body, err := answer.Read(ctx, response.Body, maxAnswer)
 	if err != nil {
 		return nil, remote.Unreachable(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,12 +12,13 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
+	answers "github.com/keyfill/keyfill/resolver/internal/answer"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
 
-// maxAnswer is twice Vault's default limit on a request.
-const maxAnswer = 64 << 20
+// maxAnswer is twice the largest secret that a field can be taken from.
+const maxAnswer = 8 << 20
 
 // A client sends requests to one Vault. It holds no token, so identities can share it.
 type client struct {
@@ -64,9 +64,12 @@ func (c *client) sendOnce(ctx context.Context, r request) (answer, error) {
 		return answer{}, remote.Unreachable(err)
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	body, err := answers.Read(ctx, resp.Body, maxAnswer+1)
 	if err != nil {
 		return answer{}, remote.Unreachable(errors.Join(err, ctx.Err()))
+	}
+	if len(body) > maxAnswer {
+		return answer{}, fmt.Errorf("%w: Vault's answer is larger than %d MiB", store.ErrUnusable, maxAnswer>>20)
 	}
 	a := answer{status: resp.StatusCode}
 	parsed := json.Unmarshal(body, &a) == nil

@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -18,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keyfill/keyfill/resolver/internal/answer"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
@@ -91,7 +91,7 @@ func (c *Client) sendOnce(ctx context.Context, r Request) (Answer, error) {
 		return Answer{}, remote.Unreachable(errors.Join(err, ctx.Err()))
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer+1))
+	body, err := answer.Read(ctx, resp.Body, maxAnswer+1)
 	a := Answer{Status: resp.StatusCode, Header: resp.Header, Body: body}
 	switch {
 	case err != nil:
