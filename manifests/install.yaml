@@ -290,7 +290,7 @@ spec:
               app.kubernetes.io/instance: "keyfill"
 ---
 # The webhook entries call the API server, which proxies them here and so proves who is calling.
-# keyfill writes caBundle itself.
+# keyfill writes its CA here itself.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
