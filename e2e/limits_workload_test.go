@@ -117,3 +117,17 @@ func TestWorkloadsTooLargeToCacheStillRoll(t *testing.T) {
 		return nil
 	})
 }
+
+func TestSecretsTooLargeToCacheAreStillRefreshed(t *testing.T) {
+	f := parallel(t)
+	f.putVault("db", fields{"password": value("one")})
+	large := annotations{"keyfill.io/from": "vault:secret/$NS/db", "reloader.stakater.com/note": strings.Repeat("x", 200<<10)}
+	const count = 24 // more than a namespace's share of the cache
+	for i := range count {
+		f.create(f.secret(fmt.Sprint("db-", i), large))
+	}
+	f.putVault("db", fields{"password": value("two")})
+	for i := range count {
+		f.awaitData(fmt.Sprint("db-", i), fields{"password": value("two")})
+	}
+}

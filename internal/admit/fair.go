@@ -26,6 +26,3 @@ func overloaded(req admission.Request) (Verdict, error) {
 	}
 	return Verdict{Warnings: Warnings(fmt.Errorf(cause+"the workload will be caught up later", req.Namespace))}, nil
 }
-
-// Fair returns decide: a Hook gives each namespace its share before it reads a request's body.
-func Fair(decide Func) Func { return decide }

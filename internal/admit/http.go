@@ -43,13 +43,14 @@ func (h *Hook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	release := func() {}
+	release, waitedInVain := func() {}, false
 	defer func() { release() }() // the response takes memory too
 	// The wait is part of the decision, so that it counts against the same deadline.
 	response := Webhook(h.name, func(ctx context.Context, req admission.Request) (Verdict, error) {
 		held, ok := bodies.Acquire(ctx, h.shareOf(req), max(size, leastWeight))
 		if !ok {
 			_, _ = io.Copy(io.Discard, body) // or the caller could see a broken connection and not the answer
+			waitedInVain = true
 			return overloaded(req)
 		}
 		if release = held; !whole {
@@ -66,6 +67,11 @@ func (h *Hook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}).Handle(r.Context(), admission.Request{AdmissionRequest: *review.Request})
 	if err != nil {
 		http.Error(w, errNotAReview.Error(), http.StatusBadRequest)
+		return
+	}
+	if waitedInVain && review.Request.Kind.Kind == "Pod" {
+		// A failed call leaves it to the entry's failurePolicy, which admits a Pod that has no references.
+		http.Error(w, response.Result.Message, http.StatusServiceUnavailable)
 		return
 	}
 	if response.Complete(admission.Request{AdmissionRequest: *review.Request}) != nil {

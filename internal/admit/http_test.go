@@ -61,12 +61,16 @@ func TestHugeRequestsWaitOnlyForTheirOwnNamespace(t *testing.T) {
 				request, recorder := httptest.NewRequest(http.MethodPost, "/", countedReader{bytes.NewReader(text), &read}), httptest.NewRecorder()
 				request.ContentLength = int64(len(text))
 				hook.ServeHTTP(recorder, request)
+				if kind == "Pod" && recorder.Code == http.StatusServiceUnavailable && strings.Contains(recorder.Body.String(), "too many requests") {
+					overloads.Add(1)
+					return nil
+				}
 				var review admissionv1.AdmissionReview
 				if json.Unmarshal(recorder.Body.Bytes(), &review) != nil || review.Kind != "AdmissionReview" || review.Response.UID != "uid" {
 					t.Errorf("got the answer %s", recorder.Body)
 					return &admissionv1.AdmissionResponse{}
 				}
-				if strings.Contains(recorder.Body.String(), "too many requests") && review.Response.Allowed == admitted {
+				if kind != "Pod" && strings.Contains(recorder.Body.String(), "too many requests") && review.Response.Allowed == admitted {
 					overloads.Add(1)
 				}
 				return review.Response

@@ -159,7 +159,7 @@ func (s *server) wire(ctx context.Context, mgr manager.Manager) error {
 	s.companions = pod.NewCompanions(s.cluster.Client, s.filler)
 
 	for name, decide := range map[string]admit.Func{
-		"secrets":   admit.Fair(secret.NewHandler(s.filler, s.cluster.Client)),
+		"secrets":   secret.NewHandler(s.filler, s.cluster.Client),
 		"workloads": workload.NewHandler(s.observer, s.companions.Check),
 		"pods":      pod.NewHandler(s.companions, s.observer),
 	} {

@@ -33,14 +33,17 @@ type comparison struct {
 
 // Freshen brings a Secret up to what its stores held at notBefore, if keyfill refreshes it.
 func (r *Refresher) Freshen(ctx context.Context, name types.NamespacedName, notBefore time.Time) error {
-	entry := r.cluster.Secrets.Get(name)
+	entry, err := r.cluster.LoadSecret(ctx, name)
+	if err != nil {
+		return err
+	}
 	if entry == nil || Summarize(name.Namespace, entry.Summary) == nil {
 		return nil
 	}
 	if asked, _ := readSpec(entry.Summary); asked.never {
 		return nil
 	}
-	_, err := r.compare(ctx, name, notBefore)
+	_, err = r.compare(ctx, name, notBefore)
 	return err
 }
 

@@ -194,8 +194,11 @@ func (r *Refresher) forget(name types.NamespacedName) {
 }
 
 func (r *Refresher) reconcile(ctx context.Context, name types.NamespacedName) error {
-	entry := r.cluster.Secrets.Get(name)
-	if entry == nil || !r.cluster.Enabled(name.Namespace) {
+	entry, err := r.cluster.LoadSecret(ctx, name)
+	if err != nil {
+		return err
+	}
+	if entry == nil || entry.Terminating || !r.cluster.Enabled(name.Namespace) {
 		r.forget(name)
 		return nil
 	}
