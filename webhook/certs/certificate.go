@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"slices"
 
 	cmv1 "github.com/cert-manager/cert-manager/pkg/apis/certmanager/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -36,7 +37,7 @@ func (m *CertManager) keepCertificate(ctx context.Context, v view) error {
 	}
 
 	want := m.asking(cert, v)
-	if !equality.Semantic.DeepEqual(want.Spec, cert.Spec) {
+	if !equality.Semantic.DeepEqual(want.Spec, cert.Spec) && !m.yields(cert, v) {
 		if cert.ResourceVersion == "" {
 			cert, err = certificates.Create(ctx, want, metav1.CreateOptions{FieldManager: manager})
 		} else {
@@ -45,12 +46,20 @@ func (m *CertManager) keepCertificate(ctx context.Context, v view) error {
 		if err != nil {
 			return apiError("writing "+id, err)
 		}
+		m.lastAsked = v.now
 		m.opts.Log.Info("Asked cert-manager for a webhook certificate", "hosts", v.hosts, "issuer", cert.Spec.IssuerRef.Name)
 	}
 	if withDefaults(cert.Spec.IssuerRef) == m.issuer {
 		m.issuerAgreed = v.now
 	}
 	return whyNotReady(ctx, m.client, cert)
+}
+
+// yields leaves the Certificate for a while to a replica that knows no APIService, and so asks for
+// the API server's name. Each answer would bring a new CA, and this replica would never become ready.
+func (m *CertManager) yields(cert *cmv1.Certificate, v view) bool {
+	return slices.Contains(cert.Spec.DNSNames, "kubernetes.default.svc") && v.now.Sub(m.lastAsked) < m.schedule.checkEvery &&
+		m.remembered != nil && m.remembered.serving.covers(v.hosts)
 }
 
 // asking returns a copy of cert with the fields that keyfill decides. Others, such as duration, stay.

@@ -34,6 +34,7 @@ type CertManager struct {
 
 	// Only Start's goroutine uses these.
 	issuerAgreed time.Time // when the Certificate last named this replica's issuer
+	lastAsked    time.Time // when this replica last wrote the Certificate
 	caSince      time.Time // when this replica first saw the Secret's present CA
 }
 
