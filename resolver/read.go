@@ -293,7 +293,7 @@ func (r *Resolver) read(ctx context.Context, namespace string, target Target, op
 		if ctx.Err() != nil {
 			return timedOut()
 		}
-		// A read is registered only once it has a slot, so nobody joins one that is still queued.
+		// A read is registered only once it has a slot, so nobody joins one that has not been sent.
 		release, ok := target.connection.calls.acquire(ctx, namespace, options.Background)
 		if !ok {
 			return timedOut()

@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -160,6 +158,18 @@ func TestTheChartsDefaults(t *testing.T) {
 	}
 	equal(t, "what kubectl finds", in.kubectl("", "api-resources", "--api-group", aggregation.Group, "--verbs", "create", "--output", "name"), "keyfillreviews.admission.keyfill.io\n")
 
+	t.Log("a change to a client certificate, whose Pods have not come yet")
+	must(t, keyfill.Upgrade(ctx, "", "--set", "webhook.clientCA=pem,webhook.clientName=api-server"))
+	eventually(t, "the entries to change", func() error {
+		if err := in.fills(ctx, "app"); err == nil || !strings.Contains(err.Error(), "keyfill answers only") {
+			return errors.Join(errors.New("the API server is not refused"), err)
+		}
+		return nil
+	})
+	in.awaitRefusal("a stranger", "/secrets")
+	must(t, keyfill.Upgrade(ctx, ""))
+	in.awaitFills()
+
 	t.Log("a new front-proxy CA")
 	retired := issue(t, in.kube.FrontProxy, cluster.FrontProxyName)
 	must(t, in.kube.ReplaceFrontProxy())
@@ -195,14 +205,11 @@ func TestTheChartsDefaults(t *testing.T) {
 func TestThePlainManifestAnswersOnlyTheAPIServer(t *testing.T) {
 	t.Parallel()
 	in := newInstallation(t, cluster.KubernetesOptions{ControllerManager: true})
-	overlay := documentedKustomization(t)
 	address, err := cluster.FreeAddress() // only root may listen on 443
 	must(t, err)
 	_, port, _ := strings.Cut(address, ":")
-	must(t, os.WriteFile(filepath.Join(overlay, "kustomization.yaml"), fmt.Appendf(read(t, overlay, "kustomization.yaml"), `
-  - {target: {kind: Service}, patch: '[{op: replace, path: /spec/ports/0/port, value: %[1]s}]'}
-  - {target: {kind: APIService}, patch: '[{op: replace, path: /spec/service/port, value: %[1]s}]'}
-`, port), 0o600))
+	const patch = `  - {target: {kind: %s}, patch: '[{"op": "replace", "path": %q, "value": %s}]'}`
+	overlay := documentedKustomization(t, fmt.Sprintf(patch, "Service", "/spec/ports/0/port", port), fmt.Sprintf(patch, "APIService", "/spec/service/port", port))
 	in.kubectl("", "apply", "--server-side", "--kustomize", overlay)
 	keyfill, err := in.kube.JoinKeyfill(t.Context(), cluster.KeyfillOptions{Binary: built(t).Binary, Config: sharedStore})
 	must(t, err)

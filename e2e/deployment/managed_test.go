@@ -93,7 +93,7 @@ func TestInstallsUnderTheGuardrailsOfEKSAndGKE(t *testing.T) {
 	in.guardFlowSchemas()
 	in.helm("install", name, "../../manifests/chart", "--create-namespace")
 	in.helm("uninstall", name)
-	in.kubectl("", "apply", "--server-side", "--kustomize", documentedKustomization(t))
+	in.kubectl("", "apply", "--server-side", "--kustomize", documentedKustomization(t, "sortOptions: {order: fifo}"))
 }
 
 // enforceAdmissions imitates AKS, which adds two terms to each entry's namespaceSelector and so comes to own it.

@@ -15,8 +15,8 @@ import (
 
 const installFile = "../../manifests/install.yaml"
 
-// documentedKustomization returns a folder with install.yaml and the manual's kustomization.yaml.
-func documentedKustomization(t *testing.T) string {
+// documentedKustomization returns a folder with install.yaml and the manual's kustomization.yaml, which ends with its patches.
+func documentedKustomization(t *testing.T, moreLines ...string) string {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/install.md")
 	must(t, err)
@@ -31,7 +31,7 @@ func documentedKustomization(t *testing.T) string {
 	}
 	dir := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(dir, "install.yaml"), install, 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), example[1], 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), append(example[1], strings.Join(moreLines, "\n")...), 0o600))
 	return dir
 }
 

@@ -140,7 +140,7 @@ func TestEachWayToGetTheBinaryDoesTheMainJobOutsideTheCheckout(t *testing.T) {
 	t.Cleanup(vault.Stop)
 	t.Chdir(t.TempDir())
 	must(t, os.WriteFile("token", []byte(vault.RootToken), 0o600))
-	config := fmt.Sprintf(`{refresh: 1s, minRefresh: 1s, stores: {vault: {
+	config := fmt.Sprintf(`{refresh: 1s, minRefresh: 1s, cacheTTL: 0s, stores: {vault: {
   vault: {address: %q, auth: {token: {file: token}}}, allow: [{namespaces: ["*"], paths: [secret/db]}]}}}`, vault.Address)
 
 	for way, binary := range binaries {

@@ -12,7 +12,8 @@ import (
 const leastWeight = 256 << 10
 
 // bodies bounds the bytes of the reviews in memory. The process has one, for all its webhooks.
-var bodies = fair.New(fair.Limits{Total: 48 << 20, Shared: 32 << 20, Each: 16 << 20, Assured: 1 << 20})
+// One namespace's shares at all three leave some of Shared to the others.
+var bodies = fair.New(fair.Limits{Total: 48 << 20, Shared: 32 << 20, Each: 8 << 20, Assured: 1 << 20})
 
 // shareOf gives a namespace a share at each webhook, because a Pod's admission waits for that of
 // its companion Secret.

@@ -35,6 +35,9 @@ func (h *Hook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if review, size = decodeHead(text.Bytes()), maxReview; r.ContentLength > 0 {
 			size = int(min(r.ContentLength, maxReview))
 		}
+		if review.Request.Namespace == "" {
+			err = errNotAReview // it has no share to wait in
+		}
 	} else if err == nil {
 		err = decodeReview(text.Bytes(), &review)
 	}
@@ -71,7 +74,8 @@ func (h *Hook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if waitedInVain && review.Request.Kind.Kind == "Pod" {
 		// A failed call leaves it to the entry's failurePolicy, which admits a Pod that has no references.
-		http.Error(w, response.Result.Message, http.StatusServiceUnavailable)
+		// The API server would drop the text of a 503.
+		http.Error(w, response.Result.Message, http.StatusInternalServerError)
 		return
 	}
 	if response.Complete(admission.Request{AdmissionRequest: *review.Request}) != nil {
@@ -90,8 +94,8 @@ func decodeReview(text []byte, review *admissionv1.AdmissionReview) error {
 	return nil
 }
 
-// decodeHead returns those of a review's leading fields that are whole in head. Requests whose
-// namespace is not among them, as after an absurdly long name, have one share between them.
+// decodeHead returns those of a review's leading fields that are whole in head. Only a name that
+// no object may have can push the namespace out of it.
 func decodeHead(head []byte) admissionv1.AdmissionReview {
 	req := &admissionv1.AdmissionRequest{}
 	review := admissionv1.AdmissionReview{Request: req}

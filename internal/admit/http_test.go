@@ -61,7 +61,7 @@ func TestHugeRequestsWaitOnlyForTheirOwnNamespace(t *testing.T) {
 				request, recorder := httptest.NewRequest(http.MethodPost, "/", countedReader{bytes.NewReader(text), &read}), httptest.NewRecorder()
 				request.ContentLength = int64(len(text))
 				hook.ServeHTTP(recorder, request)
-				if kind == "Pod" && recorder.Code == http.StatusServiceUnavailable && strings.Contains(recorder.Body.String(), "too many requests") {
+				if kind == "Pod" && recorder.Code == http.StatusInternalServerError && strings.Contains(recorder.Body.String(), "too many requests") {
 					overloads.Add(1)
 					return nil
 				}
@@ -81,14 +81,14 @@ func TestHugeRequestsWaitOnlyForTheirOwnNamespace(t *testing.T) {
 				wg.Go(func() { send(huge) })
 			}
 			synctest.Wait()
-			if running.Load() != 8 || read.Load() > 17<<20 {
-				t.Errorf("%s: %d requests of 2 MiB run at once, want 8; and %d bytes were read", kind, running.Load(), read.Load())
+			if running.Load() != 4 || read.Load() > 9<<20 {
+				t.Errorf("%s: %d requests of 2 MiB run at once, want 4; and %d bytes were read", kind, running.Load(), read.Load())
 			}
 			if !send(reviewOf(t, kind, "modest", 100<<10)).Allowed {
 				t.Errorf("%s: another namespace was refused", kind)
 			}
-			if wg.Wait(); overloads.Load() != 12 {
-				t.Errorf("%s: %d of the 12 that waited were told why, with allowed=%v", kind, overloads.Load(), admitted)
+			if wg.Wait(); overloads.Load() != 16 {
+				t.Errorf("%s: %d of the 16 that waited were told why, with allowed=%v", kind, overloads.Load(), admitted)
 			}
 		})
 	}

@@ -41,7 +41,8 @@ func NewDirect(client kubernetes.Interface, name string, log logr.Logger) *Direc
 }
 
 func callsDirectly(config *admissionv1.MutatingWebhookConfiguration) bool {
-	return len(config.Webhooks) > 0 && !aggregation.InUse(config)
+	// Entries that are meant for a client certificate call directly too, and Pods that check one are on their way.
+	return len(config.Webhooks) > 0 && !aggregation.InUse(config) && config.Annotations["keyfill.io/callers"] != "clientCertificate"
 }
 
 // Start follows the entries until ctx ends.

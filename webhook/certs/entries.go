@@ -15,7 +15,7 @@ import (
 )
 
 // registrations are the objects that must trust the certificate. Entries that go through the
-// APIService do not use their bundle, but keep one so that they can be pointed back with no gap.
+// APIService need no bundle, but keep one so that they can be pointed back with no gap.
 type registrations struct {
 	config     *admissionv1.MutatingWebhookConfiguration
 	apiService *registrationv1.APIService // nil if there is none

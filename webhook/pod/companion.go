@@ -18,6 +18,7 @@ import (
 
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/fair"
 	"github.com/keyfill/keyfill/internal/kube"
 	"github.com/keyfill/keyfill/internal/podref"
 	"github.com/keyfill/keyfill/resolver/ref"
@@ -30,11 +31,13 @@ type Companions struct {
 	filler *secret.Filler
 	// making lets replicas that are created at once share the work.
 	making singleflight.Group
+	// creating keeps one namespace from taking every seat of the priority level for keyfill's writes.
+	creating *fair.Semaphore
 }
 
 // NewCompanions returns Companions that fill with filler.
 func NewCompanions(client kubernetes.Interface, filler *secret.Filler) *Companions {
-	return &Companions{client: client, filler: filler}
+	return &Companions{client: client, filler: filler, creating: fair.New(fair.Limits{Total: 64, Each: 4})}
 }
 
 // unfilled is the companion for refs, as a user would write it.
@@ -126,6 +129,11 @@ func (c *Companions) claim(ctx context.Context, namespace string, refs podref.Re
 		if err != nil || dryRun {
 			return err
 		}
+		release, ok := c.creating.Acquire(ctx, namespace, 1)
+		if !ok {
+			return fmt.Errorf("namespace %q has too many companion Secrets being created; try again", namespace)
+		}
+		defer release()
 		if _, err := secrets.Create(ctx, filled, metav1.CreateOptions{FieldManager: annotation.FieldManager}); err != nil {
 			return fmt.Errorf("creating the Pod's companion Secret %s: %w", name, err)
 		}

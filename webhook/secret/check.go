@@ -12,7 +12,7 @@ import (
 
 // Check finds what would refuse a new Secret, short of reading a store.
 func (f *Filler) Check(ctx context.Context, tenant resolver.Tenant, secret *corev1.Secret) error {
-	p, err := planFill(f.terms(), change{next: secret})
+	p, err := planInTurn(ctx, tenant.Namespace, f.terms(), change{next: secret})
 	problems := []error{err}
 	if p.references == nil {
 		return err
@@ -36,7 +36,7 @@ type fixableError interface {
 
 // Try finds what would refuse a new Secret, by filling it in memory.
 func (f *Filler) Try(ctx context.Context, tenant resolver.Tenant, secret *corev1.Secret) error {
-	p, err := planFill(f.terms(), change{next: secret})
+	p, err := planInTurn(ctx, tenant.Namespace, f.terms(), change{next: secret})
 	_, err = f.admit(ctx, tenant, p, err)
 	return err
 }
@@ -44,7 +44,7 @@ func (f *Filler) Try(ctx context.Context, tenant resolver.Tenant, secret *corev1
 // FillCompanion fills a Pod's companion in memory. Creating the result reads no store again,
 // whichever replica admits it, because it comes with its state.
 func (f *Filler) FillCompanion(ctx context.Context, tenant resolver.Tenant, secret *corev1.Secret) (*corev1.Secret, error) {
-	p, err := planFill(f.terms(), change{next: secret, companion: true})
+	p, err := planInTurn(ctx, tenant.Namespace, f.terms(), change{next: secret, companion: true})
 	o, err := f.admit(ctx, tenant, p, err)
 	if err != nil {
 		return nil, err

@@ -30,7 +30,7 @@ func NewHandler(filler *Filler, client kubernetes.Interface) admit.Func {
 			}
 			return filler.answer(ctx, c)
 		}
-		p, planErr := planFill(filler.terms(), c)
+		p, planErr := planInTurn(ctx, req.Namespace, filler.terms(), c)
 		if p.needsAccess {
 			if err := access.check(ctx, req.UserInfo, req.Namespace); err != nil {
 				return admit.Verdict{}, err

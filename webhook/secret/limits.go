@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/fair"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 
@@ -26,6 +28,21 @@ const (
 // parsingLargeYAML has large texts parsed one at a time. A YAML tree can take a hundred times the
 // memory of its text, and nothing in it can be counted until it is whole.
 var parsingLargeYAML sync.Mutex
+
+// planningLargeYAML lets each namespace have one admission waiting for that lock.
+var planningLargeYAML = fair.New(fair.Limits{Total: 16, Each: 1})
+
+// planInTurn is planFill for a request, of which one namespace may send any number.
+func planInTurn(ctx context.Context, namespace string, t terms, c change) (*plan, error) {
+	if len(c.next.Annotations[annotation.Data]) > largeYAML || c.old != nil && len(c.old.Annotations[annotation.Data]) > largeYAML {
+		release, ok := planningLargeYAML.Acquire(ctx, namespace, 1)
+		if !ok {
+			return &plan{terms: t, change: c}, fmt.Errorf("namespace %q has too many large objects under way; try again", namespace)
+		}
+		defer release()
+	}
+	return planFill(t, c)
+}
 
 func overLimit(limit, fix string) error {
 	return fmt.Errorf("%w of %s; %s", ref.ErrTooLarge, limit, fix)

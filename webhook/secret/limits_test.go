@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -89,6 +90,19 @@ func TestOversizedSecretsAreRefusedCheaply(t *testing.T) {
 		})
 		if !strings.Contains(message, tc.want) || len(message) > 22<<10 || allocated > 64 {
 			t.Errorf("%s: allocated %d MiB, and said in %d bytes: %.300s", name, allocated, len(message), message)
+		}
+	}
+}
+
+func TestLargeAnnotationsWaitOnlyForTheirOwnNamespace(t *testing.T) {
+	release, _ := planningLargeYAML.Acquire(t.Context(), "flood", 1)
+	defer release()
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+	large := change{next: manifest(texts{annotation.Data: "a: vault:db # " + strings.Repeat("x", largeYAML)}, nil)}
+	for namespace, waits := range map[string]bool{"flood": true, "modest": false} {
+		if _, err := planInTurn(impatient, namespace, newWorld('k', nil).terms, large); (err != nil) != waits {
+			t.Errorf("%s: got %v", namespace, err)
 		}
 	}
 }

@@ -194,11 +194,15 @@ func (r *Refresher) forget(name types.NamespacedName) {
 }
 
 func (r *Refresher) reconcile(ctx context.Context, name types.NamespacedName) error {
+	if !r.cluster.Enabled(name.Namespace) {
+		r.forget(name)
+		return nil
+	}
 	entry, err := r.cluster.LoadSecret(ctx, name)
 	if err != nil {
 		return err
 	}
-	if entry == nil || entry.Terminating || !r.cluster.Enabled(name.Namespace) {
+	if entry == nil || entry.Terminating {
 		r.forget(name)
 		return nil
 	}

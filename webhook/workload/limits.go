@@ -22,7 +22,6 @@ const (
 	maxKeys = 50_000
 	// maxTemplateItems is checked before decoding, which makes hundreds of bytes of each "{}" in a list.
 	maxTemplateItems = 50_000
-	maxStateBytes    = 128 << 10
 )
 
 const (
@@ -67,7 +66,7 @@ func stampFits(annotations map[string]string) bool {
 }
 
 func stateRoom(annotations map[string]string) int {
-	return min(roomFor(annotation.State, annotations)-othersBytes, maxStateBytes)
+	return roomFor(annotation.State, annotations) - othersBytes
 }
 
 // firstItems is annotation.List within the limits. An item that is cut short stays too long to be valid.

@@ -58,7 +58,7 @@ const goldenSummedState = `{"v":2,"hashKey":"0402d6c5","uses":{"secret/db":{"all
 
 func TestSummedStateIsPinned(t *testing.T) {
 	id, keys := testKey('k').ID(), numbered("key-%05d", 4500)
-	text, err := current(id, watchingFilled(keys, nil)).within(maxStateBytes)
+	text, err := current(id, watchingFilled(keys, nil)).within(128 << 10)
 	if text != goldenSummedState || err != nil {
 		t.Fatalf("got the state %.300s and the error %v", text, err)
 	}

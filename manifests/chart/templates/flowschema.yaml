@@ -6,7 +6,7 @@
 # had to queue for the same seats, each would wait for the other until the admission timed out.
 # keyfill's own writes are admitted too, so they do not share a level with its reads.
 #
-# A List, because Helm would otherwise make a FlowSchema before its level, which GKE refuses.
+# A List keeps each level ahead of its FlowSchema, as GKE demands. Sorted by kind, it would come after.
 apiVersion: v1
 kind: List
 metadata: {name: {{ $name }}}

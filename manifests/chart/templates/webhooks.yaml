@@ -5,6 +5,10 @@ metadata:
   annotations:
     # Or AKS takes over each namespaceSelector, and leaves out namespaces that have opted in.
     admissions.enforcer/disabled: "true"
+    {{- if eq (include "keyfill.callers" .) "clientCertificate" }}
+    # Keeps Pods that have yet to be replaced from answering anyone.
+    keyfill.io/callers: clientCertificate
+    {{- end }}
 webhooks:
   # Fails closed: a Secret is filled or refused. An apply that changes nothing is not sent,
   # so it works while keyfill is down, and so does finishing a deletion.
