@@ -7,7 +7,7 @@ import (
 
 // hop compares the default route, through the API server's aggregator, with direct calls to the same process.
 func (b *bench) hop(ctx context.Context) error {
-	const rounds, warmUp, creates = 4, 20, 150
+	const rounds, warmUp, creates = 3, 20, 150
 	if err := b.seed(ctx, "hop", paths, "x"); err != nil {
 		return err
 	}
@@ -47,7 +47,7 @@ func (b *bench) hop(ctx context.Context) error {
 	return nil
 }
 
-// route waits until the API server's own count of proxied reviews shows that it has changed over.
+// route waits until the API server's own count of direct calls shows that it has changed over.
 func (b *bench) route(ctx context.Context, callers string) error {
 	if err := b.keyfill.Upgrade(ctx, "", "--set", "webhook.callers="+callers); err != nil {
 		return err
@@ -55,16 +55,16 @@ func (b *bench) route(ctx context.Context, callers string) error {
 	if err := b.unbindPolicies(ctx); err != nil {
 		return err
 	}
-	proxied := func() (float64, error) {
+	direct := func() (float64, error) {
 		page, err := b.kube.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-		return sum(string(page), "apiserver_request_total", `resource="keyfillreviews"`), err
+		return sum(string(page), "rest_client_requests_total", `host="keyfill.keyfill.svc:`), err
 	}
 	return await(ctx, func(ctx context.Context) (bool, error) {
-		before, err := proxied()
+		before, err := direct()
 		if err != nil || b.kube.CallsKeyfill(ctx) != nil {
 			return false, err
 		}
-		after, err := proxied()
-		return (after > before) == (callers == "aggregated"), err
+		after, err := direct()
+		return (after > before) == (callers == "any"), err
 	})
 }
