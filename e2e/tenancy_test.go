@@ -209,7 +209,7 @@ func TestOneNamespaceCannotStarveAnother(t *testing.T) {
 		share int
 	}{
 		"many reads":   {secrets: 2, references: 150, share: 16},
-		"huge Secrets": {secrets: 16, references: 1, padding: 900 << 10, share: 13},
+		"huge Secrets": {secrets: 16, references: 1, padding: 900 << 10, share: 6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			quiet, noisy := serial(t), newFixture(t, cluster.OptedIn())

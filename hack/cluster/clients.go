@@ -21,6 +21,9 @@ type Output struct{ Stdout, Stderr string }
 
 // Kubectl runs kubectl as the admin. An error includes its standard error.
 func (k *Kubernetes) Kubectl(ctx context.Context, stdin string, args ...string) (Output, error) {
+	if strings.HasPrefix(stdin, "{") {
+		stdin = "---\n" + stdin // or kubectl 1.30 takes YAML in braces for JSON
+	}
 	return k.run(ctx, "kubectl", stdin, args)
 }
 
