@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/keyfill/keyfill/hack/cluster"
-	"github.com/keyfill/keyfill/internal/doctor"
 )
 
 // A diagnosis is doctor's results, each as "STATUS CHECK SUBJECT: MESSAGE fix: FIX".
@@ -23,13 +22,15 @@ type diagnosis []string
 func (f *fixture) diagnose(args ...string) (d diagnosis, status int) {
 	f.t.Helper()
 	stdout, stderr, status := f.cli("", append([]string{"doctor", "-o", "json"}, args...)...)
-	var report doctor.Report
+	var report struct {
+		Results []struct{ Status, Check, Subject, Message, Fix string }
+	}
 	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
 		f.t.Fatalf("%v: got status %d and %s%s", err, status, stdout, stderr)
 	}
 	for _, r := range report.Results {
 		line := fmt.Sprintf("%s %s %s: %s fix: %s", r.Status, r.Check, r.Subject, r.Message, r.Fix)
-		if d = append(d, line); r.Status == doctor.Finding && (r.Fix == "" || status != 1) {
+		if d = append(d, line); r.Status == "finding" && (r.Fix == "" || status != 1) {
 			f.t.Errorf("a finding needs a fix and the status 1; got %d and %s", status, line)
 		}
 	}

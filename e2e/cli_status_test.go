@@ -18,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keyfill/keyfill/hack/cluster"
-	"github.com/keyfill/keyfill/internal/status"
 )
 
 // An outcome is what a command printed, and its exit status.
@@ -69,14 +68,22 @@ func (f *fixture) awaitStale(want counts) {
 	f.t.Helper()
 	f.eventually(func() error {
 		stdout, stderr, _ := f.cli("", "status", "-n", "$NS", "db", "-o", "json")
-		var report status.Report
+		var report struct {
+			Secrets []struct {
+				Consumers []struct {
+					Kind, Name string
+					StalePods  []string
+					Pods       struct{ Stale, Unknown int }
+				}
+			}
+		}
 		if err := json.Unmarshal([]byte(stdout), &report); err != nil {
 			return fmt.Errorf("%w: %s", err, stderr)
 		}
 		got := counts{}
 		for _, c := range report.Secrets[0].Consumers {
-			if c.Pods.Current() < c.Pods.Total {
-				got[c.String()] = len(c.StalePods)
+			if c.Pods.Stale+c.Pods.Unknown > 0 {
+				got[c.Kind+"/"+c.Name] = len(c.StalePods)
 			}
 		}
 		if !maps.Equal(got, want) {

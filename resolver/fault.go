@@ -58,4 +58,7 @@ func withFix(storeName string, err error) error {
 	return &fault{cause: err, fix: fix}
 }
 
-var errTimedOut = fmt.Errorf("%w: no answer in time", store.ErrUnavailable)
+var (
+	errTimedOut = fmt.Errorf("%w: no answer in time", store.ErrUnavailable)
+	errUnread   = fmt.Errorf("%w: not read yet", store.ErrUnavailable)
+)

@@ -29,6 +29,8 @@ type Options struct {
 	Vouched func(ref.Source, Sum) bool
 	// Background marks work that no admission waits for.
 	Background bool
+	// MayRead, if set, says which Targets may be asked for or waited for. The others come from the cache or are Unread.
+	MayRead func(Target) bool
 }
 
 // Reads are the results for one object.
@@ -60,6 +62,16 @@ func (r Reads) Sums() map[ref.Source]Sum {
 		sums[source] = result.Sum
 	}
 	return sums
+}
+
+// Unread returns the Targets that Options.MayRead held back.
+func (r Reads) Unread() (targets []Target) {
+	for target, result := range r.ByTarget {
+		if errors.Is(result.Err, errUnread) {
+			targets = append(targets, target)
+		}
+	}
+	return targets
 }
 
 // Latest is when the newest read started.
@@ -289,6 +301,9 @@ func (s *session) usable(source ref.Source) func(Result) bool {
 func (r *Resolver) read(ctx context.Context, namespace string, target Target, options Options, usable func(Result) bool) Result {
 	timedOut := func() Result { return Result{Err: withFix(target.Store(), errTimedOut), Started: time.Now()} }
 	f, mine := r.cache.find(target, usable, options.NotBefore, false)
+	if cached := f != nil && f.done == nil; !cached && options.MayRead != nil && !options.MayRead(target) {
+		return Result{Err: withFix(target.Store(), errUnread)}
+	}
 	if f == nil {
 		if ctx.Err() != nil {
 			return timedOut()

@@ -60,7 +60,8 @@ type backend struct {
 
 // A pool is the part of a backend that outlives a change of its rules.
 type pool struct {
-	calls slots
+	calls   slots
+	lookups lookups
 
 	mu          sync.Mutex
 	connections map[string]*connection // by identity
@@ -171,8 +172,8 @@ func (c *connection) target(source ref.Source) (Target, error) {
 }
 
 // Authorize finds the secret that source names and checks that the tenant may read it.
-// Background work passes patient, which spares a store that is down a call for each Secret.
-func (r *Resolver) Authorize(ctx context.Context, tenant Tenant, source ref.Source, patient bool) (Target, error) {
+// Background work spares a store that is down a call for each Secret, and does not queue behind one that hangs.
+func (r *Resolver) Authorize(ctx context.Context, tenant Tenant, source ref.Source, background bool) (Target, error) {
 	b, target, err := r.check(ctx, tenant, source)
 	if err != nil {
 		return Target{}, err
@@ -182,8 +183,15 @@ func (r *Resolver) Authorize(ctx context.Context, tenant Tenant, source ref.Sour
 	if !ok {
 		return target, nil
 	}
-	if last := conn.lastOutage.Load(); patient && last != nil && time.Since(last.at) < time.Second {
+	if last := conn.lastOutage.Load(); background && last != nil && time.Since(last.at) < time.Second {
 		return Target{}, last.err
+	}
+	if background {
+		done, ok := b.pool.lookups.enter()
+		if !ok {
+			return Target{}, withFix(b.Name, errTimedOut)
+		}
+		defer done()
 	}
 	if target.path, err = locator.Locate(ctx, target.path); err != nil {
 		err = withFix(b.Name, err)

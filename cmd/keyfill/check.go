@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyfill/keyfill/internal/check"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/check"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/status"
 	"github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/english"
 	"github.com/keyfill/keyfill/internal/kube"
 	"github.com/keyfill/keyfill/internal/manifest"
-	"github.com/keyfill/keyfill/internal/status"
 	"github.com/keyfill/keyfill/resolver/store"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/keyfill/keyfill/internal/check"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/check"
 )
 
 const checkConfig = `stores:

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyfill/keyfill/internal/doctor"
-	"github.com/keyfill/keyfill/internal/status"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/doctor"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/status"
 )
 
 func newDoctor() *cobra.Command {

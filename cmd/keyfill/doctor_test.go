@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/keyfill/keyfill/internal/doctor"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/doctor"
 )
 
 func TestDoctorPrintsEachFindingWithItsFix(t *testing.T) {

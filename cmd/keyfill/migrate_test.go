@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/keyfill/keyfill/internal/migrate"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate"
 )
 
 const (

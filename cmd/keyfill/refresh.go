@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keyfill/keyfill/internal/status"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/status"
 )
 
 func newRefresh() *cobra.Command {

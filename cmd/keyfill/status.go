@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/keyfill/keyfill/internal/status"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/status"
 )
 
 func newStatus() *cobra.Command {

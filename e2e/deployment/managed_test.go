@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +24,6 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"github.com/keyfill/keyfill/hack/cluster"
-	"github.com/keyfill/keyfill/internal/doctor"
 )
 
 // guardFlowSchemas imitates EKS and GKE. A FlowSchema may not name a level that the cluster depends on,
@@ -124,12 +125,9 @@ func TestUpgradesUnderTheEnforcerOfAKS(t *testing.T) {
 	keyfill, err := in.kube.InstallKeyfill(ctx, cluster.KeyfillOptions{Binary: built(t).Binary, Chart: lastRelease(t).Chart, Config: sharedStore})
 	must(t, err)
 	in.enforceAdmissions()
-	report, err := doctor.Examine(ctx, in.kube.Config, doctor.Options{HomeNamespace: "default"})
-	must(t, err)
-	if !slices.ContainsFunc(report.Results, func(r doctor.Result) bool {
-		return strings.HasSuffix(r.Message, "stored unfilled: operator") && strings.Contains(r.Fix, "--force-conflicts")
-	}) {
-		t.Errorf("doctor does not report the namespace that is left out: %+v", report.Results)
+	report, _ := exec.CommandContext(ctx, built(t).Binary, "doctor", "--kubeconfig", in.kube.Kubeconfig).CombinedOutput() // a finding is status 1
+	if !regexp.MustCompile(`stored unfilled: operator\s+fix: .*--force-conflicts`).Match(report) {
+		t.Errorf("doctor does not report the namespace that is left out:\n%s", report)
 	}
 	must(t, keyfill.Upgrade(ctx, "", "--force-conflicts"))
 	in.start(keyfill)

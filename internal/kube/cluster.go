@@ -148,7 +148,7 @@ func (c *Cluster) LoadSecret(ctx context.Context, name types.NamespacedName) (*m
 		return nil, err
 	}
 	return &mirror.Entry[Annotations]{
-		NamespacedName: name, ResourceVersion: live.ResourceVersion, Terminating: live.DeletionTimestamp != nil, Summary: summarizeSecret(live),
+		NamespacedName: name, ResourceVersion: live.ResourceVersion, UID: live.UID, Terminating: live.DeletionTimestamp != nil, Summary: summarizeSecret(live),
 	}, nil
 }
 

@@ -8,8 +8,8 @@ import (
 
 // Health is how the refresher is doing.
 type Health struct {
-	Managed, Failing int
-	Stores           map[string]StoreHealth
+	Managed, Failing, Delayed int
+	Stores                    map[string]StoreHealth
 }
 
 // StoreHealth is how one store's polls are doing.
@@ -27,6 +27,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	managed = describe("secrets_managed", "Secrets that keyfill fills. Only the leader reports it.")
 	failing = describe("secrets_failing", "Secrets that have keyfill.io/error. Only the leader reports it.")
+	delayed = describe("secrets_delayed", "Secrets that a change has not reached 30 s after keyfill saw it. Only the leader reports it.")
 	age     = describe("refresh_age_seconds", "Age of the oldest last good read among a store's polled secrets.", "store")
 	overdue = describe("refresh_overdue", "Polled secrets with no good read for three of their intervals.", "store")
 	expiry  = describe("certificate_expiry_timestamp_seconds", "When the webhook's serving certificate expires.")
@@ -42,7 +43,7 @@ type Gauges struct {
 
 // Describe makes Gauges a prometheus.Collector.
 func (Gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{managed, failing, age, overdue, expiry} {
+	for _, desc := range []*prometheus.Desc{managed, failing, delayed, age, overdue, expiry} {
 		out <- desc
 	}
 }
@@ -61,6 +62,7 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(managed, float64(health.Managed))
 	gauge(failing, float64(health.Failing))
+	gauge(delayed, float64(health.Delayed))
 	for name, store := range health.Stores {
 		gauge(age, store.Age.Seconds(), name)
 		gauge(overdue, float64(store.Overdue), name)

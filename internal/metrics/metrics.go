@@ -27,6 +27,8 @@ var (
 		"Writes that the refresher made to Secrets, by result.", "result")
 	Rollouts = counter("rollouts_total",
 		"Rollouts that keyfill started.", "kind")
+	RolloutFailures = counter("rollout_failures_total",
+		"Attempts to read or write a workload that failed, and will be repeated.", "kind")
 	RefusedCallers = prometheus.NewCounter(prometheus.CounterOpts{
 		Namespace: namespace, Name: "refused_callers_total", Help: "Calls to a webhook that did not prove to be the API server's.",
 	})
@@ -42,7 +44,7 @@ var (
 // Register adds the collectors above to a registry.
 func Register(registry prometheus.Registerer, gauges Gauges) {
 	registry.MustRegister(Admissions, AdmissionSeconds, StoreReads, StoreReadSeconds, CacheHits,
-		Refreshes, Rollouts, RefusedCallers, ConfigValid, Leader, gauges,
+		Refreshes, Rollouts, RolloutFailures, RefusedCallers, ConfigValid, Leader, gauges,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 

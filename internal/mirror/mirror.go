@@ -22,6 +22,7 @@ const keysIndex = "keys"
 type Entry[T any] struct {
 	types.NamespacedName
 	ResourceVersion string
+	UID             types.UID
 	Terminating     bool
 	Summary         T
 	// Abridged says that the summary was too large to hold. Whoever needs all of it reads the object live.
@@ -159,6 +160,7 @@ func (s *summarizer[L, O, T]) entry(object O, event watch.EventType) *Entry[T] {
 	e := &Entry[T]{
 		NamespacedName:  types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()},
 		ResourceVersion: object.GetResourceVersion(),
+		UID:             object.GetUID(),
 		Terminating:     object.GetDeletionTimestamp() != nil,
 		Summary:         s.Summarize(object),
 	}

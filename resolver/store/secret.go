@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"time"
 )
 
 const redacted = "[redacted]"
@@ -15,6 +16,8 @@ type Secret struct {
 	// to a string or to a pointer as an address.
 	payload *string
 	fields  **map[string]string
+	// created is in Unix nanoseconds, or zero.
+	created int64
 }
 
 // FromPayload wraps a secret that is one run of bytes. A store of typed fields, such as Vault,
@@ -32,6 +35,23 @@ func FromFields(fields map[string][]byte) Secret {
 	}
 	hidden := &texts
 	return Secret{fields: &hidden}
+}
+
+// WithCreated notes when the store made this version. It is only for a store whose current version
+// is always its newest, so that an earlier time can only be a stale answer.
+func (s Secret) WithCreated(created time.Time) Secret {
+	if !created.IsZero() {
+		s.created = created.UnixNano()
+	}
+	return s
+}
+
+// Created returns the zero time unless WithCreated was given another.
+func (s Secret) Created() time.Time {
+	if s.created == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, s.created)
 }
 
 // RevealPayload returns the payload, which is empty for a Secret made by FromFields.

@@ -15,11 +15,19 @@ import (
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/podref"
-	"github.com/keyfill/keyfill/webhook/workload"
+	"github.com/keyfill/keyfill/internal/usage"
+)
+
+// maxPodBytes is what etcd stores by default. Decoded, a Pod can take fifteen times its JSON.
+const maxPodBytes = 3 << 19
+
+var (
+	errPodTooLarge    = errors.New("over the limit of 1.5 MiB for one Pod; make it smaller")
+	errNoRoomForStamp = errors.New("its annotations leave no room under Kubernetes' limit of 256 KiB; shorten them")
 )
 
 // NewHandler returns the webhook for Pods.
-func NewHandler(companions *Companions, observer *workload.Observer) admit.Func {
+func NewHandler(companions *Companions, observer *usage.Observer) admit.Func {
 	return func(ctx context.Context, req admission.Request) (admit.Verdict, error) {
 		if len(req.Object.Raw) > maxPodBytes {
 			return admitOversized(req.Object.Raw)
@@ -31,19 +39,11 @@ func NewHandler(companions *Companions, observer *workload.Observer) admit.Func 
 		pod.Namespace = req.Namespace
 		problems := annotation.OnPod.Unknown(pod.Annotations)
 
-		var verdict admit.Verdict
-		if refs := podref.Read(pod.Annotations); refs != nil {
-			err := checkLimits(pod.Annotations, refs)
-			if err != nil {
-				return verdict, err
-			}
-			if verdict.Patch, err = inject(companions.filler.Resolver.Syntax(), pod.Annotations, &pod.Spec); err != nil {
-				return verdict, errors.Join(err, checkReferences(refs, companions.checkIn(ctx, pod.Namespace)))
-			}
-			if err := companions.ensure(ctx, pod.Namespace, refs, ptr.Deref(req.DryRun, false)); err != nil {
-				return verdict, err
-			}
+		patch, err := companions.Inject(ctx, &pod, ptr.Deref(req.DryRun, false))
+		if err != nil {
+			return admit.Verdict{}, err
 		}
+		verdict := admit.Verdict{Patch: patch}
 
 		revision, err := observer.PodRevision(ctx, &pod)
 		stamped := admit.With(pod.Annotations, annotation.Revision, revision)

@@ -1,12 +1,9 @@
+// Package workload is the webhook that stamps workloads.
 package workload
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
 
-	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,103 +11,22 @@ import (
 
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/internal/usage"
 )
-
-// marks are keyfill's two annotations on a workload.
-type marks struct{ stamp, state string }
-
-var errUndo = errors.New("nothing was rolled back: that template differs only in " + annotation.Revision +
-	", and Pods always start with the current values; to go back, restore the old value in its store")
 
 // A PodCheck finds what would refuse a template's Pods.
 type PodCheck func(ctx context.Context, namespace string, template *corev1.PodTemplateSpec) error
 
-// NewHandler returns the webhook that stamps workloads. It never refuses one.
+// NewHandler returns the webhook. It never refuses a workload.
 func NewHandler(observer *Observer, checkPods PodCheck) admit.Func {
 	return func(ctx context.Context, req admission.Request) (admit.Verdict, error) {
 		if admit.FieldManager(req) == annotation.FieldManager {
 			return admit.Verdict{}, nil // the leader has decided
 		}
-		next, err := decodeManifest(req.Object.Raw)
-		var old *manifest
-		if err == nil && req.Operation == admissionv1.Update {
-			old, err = decodeManifest(req.OldObject.Raw)
+		write := usage.Write{Namespace: req.Namespace, Next: req.Object.Raw, IsJob: req.Kind.Group == batchv1.GroupName, CheckPods: checkPods}
+		if req.Operation == admissionv1.Update {
+			write.Old = req.OldObject.Raw
 		}
-		if err != nil {
-			return admit.Verdict{Warnings: admit.Warnings(err)}, nil
-		}
-		// A Pod's refusal would show only in its controller's events.
-		var problems []error
-		if next.template != nil {
-			problems = append(problems, checkPods(ctx, req.Namespace, next.template))
-		}
-		if req.Kind.Group == batchv1.GroupName {
-			return admit.Verdict{Warnings: admit.Warnings(append(problems, lintJob(next)...)...)}, nil
-		}
-		key, w := observer.Key(), summarize(&next.meta, next.template)
-		observe := sync.OnceValues(func() ([]view, error) { return observer.observe(ctx, key, req.Namespace, &w, everything) })
-		problems = append(problems, observer.lint(req.Namespace, next, &w, observe)...)
-		decided, err := admitMarks(key, old, next, observer.policy(&w).rolls, observe)
-		// The API server drops the warnings past its own limit, so the gravest goes first.
-		return admit.Verdict{Patch: decided.patch(next), Warnings: admit.Warnings(append([]error{err}, problems...)...)}, nil
+		return usage.Admit(ctx, observer, write), nil
 	}
-}
-
-// admitMarks returns the marks that a workload is to be stored with. Its error is only a warning.
-func admitMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func() ([]view, error)) (marks, error) {
-	wanted, err := wantedMarks(key, old, next, rolls, observe)
-	// Marks that made the workload invalid would have kubectl apply --force delete it.
-	if wanted.stamp != "" && len(wanted.stamp) > roomFor(annotation.Revision, next.template.Annotations) {
-		return marks{}, errors.Join(err, errNoRoom)
-	}
-	if room := stateRoom(next.meta.Annotations); wanted.state != "" && len(wanted.state) > room {
-		var noRoom error
-		wanted.state, noRoom = parseState(wanted.state).within(room)
-		err = errors.Join(err, noRoom)
-	}
-	return wanted, err
-}
-
-// wantedMarks may return marks that were stored before, and no longer fit.
-func wantedMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func() ([]view, error)) (marks, error) {
-	var before marks
-	if old != nil {
-		before = old.marks()
-	}
-	if old != nil && next.sameTemplate(old) {
-		// A replace drops both marks. An undo keeps a state, and brings an earlier stamp or none.
-		written := next.marks()
-		if written.stamp == before.stamp || written == (marks{}) {
-			return before, nil
-		}
-		if views, err := observe(); err == nil && written.stamp == revision(key, views) {
-			return before, nil // keyfill's own stamp, from before another webhook completed the template
-		}
-		return before, errUndo
-	}
-	if !rolls || next.template == nil {
-		return marks{}, nil
-	}
-	views, err := observe()
-	if isLimit(err) {
-		return marks{}, err
-	} else if err != nil {
-		return before, fmt.Errorf("the workload will be caught up later: %w", err)
-	}
-	state, err := current(key.ID(), views).within(stateRoom(next.meta.Annotations))
-	return marks{stamp: revision(key, views), state: state}, err
-}
-
-func (m marks) patch(to *manifest) []jsonpatch.Operation {
-	own := to.meta.Annotations
-	patch := admit.PatchMap("/metadata/annotations", own, admit.With(own, annotation.State, m.state))
-	if to.template == nil || m.stamp == to.marks().stamp {
-		return patch
-	}
-	if to.raw.Metadata == nil {
-		patch = append(patch, jsonpatch.NewOperation("add", "/spec/template/metadata", struct{}{}))
-	}
-	before := to.template.Annotations
-	return append(patch, admit.PatchMap("/spec/template/metadata/annotations", before, admit.With(before, annotation.Revision, m.stamp))...)
 }

@@ -1,0 +1,167 @@
+// Package check lints manifests with the webhook's own code.
+package check
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/companion"
+	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/internal/usage"
+	"github.com/keyfill/keyfill/resolver"
+)
+
+// Options say how much is known.
+type Options struct {
+	// Config is nil to check syntax alone.
+	Config *config.Config
+	// Namespace is for objects that name none.
+	Namespace string
+	// Resolve reads the stores, through Environment where they need the cluster.
+	Resolve     bool
+	Environment config.Environment
+}
+
+// A Report is what was found.
+type Report struct {
+	// Checked counts the objects that have keyfill's annotations.
+	Checked  int                `json:"checked"`
+	Findings []manifest.Finding `json:"findings"`
+}
+
+// A Checker checks one document at a time.
+type Checker struct {
+	Options
+	filler *fill.Filler
+	// labels are those of the Namespaces among the manifests.
+	labels map[string]map[string]string
+}
+
+// Holds reports whether Manifests needs a document to judge others.
+func Holds(d manifest.Document) bool { return d.APIVersion == "v1" && d.Kind == "Namespace" }
+
+// Manifests checks each document, and returns the findings in the order of the files.
+func Manifests(ctx context.Context, in *manifest.Input, options Options) (Report, error) {
+	c, err := New(options)
+	if err != nil {
+		return Report{}, err
+	}
+	defer c.Close()
+	for _, d := range in.Held {
+		var namespace corev1.Namespace
+		if Holds(d) && d.Decode(&namespace) == nil {
+			c.labels[d.Name] = map[string]string{corev1.LabelMetadataName: d.Name}
+			for name, value := range namespace.Labels {
+				c.labels[d.Name][name] = value
+			}
+		}
+	}
+	report := Report{Findings: []manifest.Finding{}}
+	for d := range in.All {
+		if ctx.Err() != nil {
+			return Report{}, ctx.Err()
+		}
+		if findings, checked := c.Document(ctx, d); checked {
+			report.Checked, report.Findings = report.Checked+1, manifest.Append(report.Findings, findings...)
+		}
+	}
+	return report, nil
+}
+
+// New returns a Checker, which the caller must close.
+func New(options Options) (*Checker, error) {
+	settings, stores := &config.Config{}, resolver.Config{AnyStore: true}
+	if options.Config != nil {
+		var err error
+		if stores, err = options.Config.Resolver(options.Environment); err != nil {
+			return nil, err
+		}
+		settings = options.Config
+	}
+	// A namespace whose labels are not among the manifests may well satisfy a selector.
+	for _, store := range stores.Stores {
+		for i, rule := range store.Rules {
+			if rule.Selects != nil {
+				store.Rules[i].Selects = func(labels map[string]string) bool { return labels == nil || rule.Selects(labels) }
+			}
+		}
+	}
+	key, err := hashkey.New(make([]byte, hashkey.Size)) // its digests are thrown away
+	return &Checker{Options: options, labels: map[string]map[string]string{}, filler: &fill.Filler{
+		Resolver: resolver.New(stores), Key: func() hashkey.Key { return key }, Config: func() *config.Config { return settings },
+	}}, err
+}
+
+// Close ends the Checker's use of the stores.
+func (c *Checker) Close() { c.filler.Resolver.Close() }
+
+// Document returns the findings in the order of their lines. It passes over an object without keyfill's annotations.
+func (c *Checker) Document(ctx context.Context, d manifest.Document) (findings []manifest.Finding, checked bool) {
+	places := placesOf(d)
+	if !places.mentionKeyfill() {
+		return nil, false
+	}
+	if findings = slices.Concat(places.unquoted(), places.oversized()); len(findings) == 0 {
+		findings = places.locate(c.check(ctx, d, places))
+	}
+	slices.SortStableFunc(findings, func(a, b manifest.Finding) int { return cmp.Compare(a.Line, b.Line) })
+	return findings, true
+}
+
+func (c *Checker) check(ctx context.Context, d manifest.Document, places places) error {
+	namespace := cmp.Or(d.Namespace, c.Namespace)
+	try := func(s *corev1.Secret) error {
+		tenant := resolver.Tenant{Namespace: namespace, Labels: func(context.Context) (map[string]string, error) { return c.labels[namespace], nil }}
+		if s.Namespace = namespace; c.Resolve {
+			return c.filler.Try(ctx, tenant, s)
+		}
+		return c.filler.Check(ctx, tenant, s)
+	}
+	path, hasPods := d.TemplatePath()
+	switch {
+	case d.APIVersion == "v1" && d.Kind == "Secret":
+		var s corev1.Secret
+		if err := d.Decode(&s); err != nil {
+			return err
+		}
+		return try(asAdmitted(&s))
+	case !hasPods:
+		return places.noEffect()
+	}
+
+	var template corev1.PodTemplateSpec
+	if node := d.Find(path...); node != nil {
+		if err := (manifest.Document{Node: node, Kind: d.Kind, Name: d.Name}).Decode(&template); err != nil {
+			return err
+		}
+	}
+	problems := []error{companion.Check(c.filler.Resolver.Syntax(), &template, try)}
+	if len(path) == 0 || d.Kind == "ReplicaSet" {
+		return errors.Join(append(problems, annotation.OnPod.Unknown(template.Annotations)...)...)
+	}
+	var whole json.RawMessage
+	if err := d.Decode(&whole); err != nil {
+		return err
+	}
+	return errors.Join(append(problems, usage.Lint(whole, d.APIVersion == "batch/v1"))...)
+}
+
+// asAdmitted folds stringData into data, as the API server does before it calls a webhook.
+func asAdmitted(s *corev1.Secret) *corev1.Secret {
+	if s.Data == nil {
+		s.Data = map[string][]byte{}
+	}
+	for key, text := range s.StringData {
+		s.Data[key] = []byte(text)
+	}
+	return s
+}

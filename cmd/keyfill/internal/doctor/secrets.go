@@ -1,0 +1,106 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/english"
+	"github.com/keyfill/keyfill/internal/fill"
+)
+
+// A census is what one pass over the Secrets' metadata found.
+type census struct {
+	*doctor
+	filled int
+	faults []Result
+	// unserved holds the annotated Secrets that keyfill does not see, by namespace.
+	unserved map[string][]string
+	// unjudged says that some are in a namespace whose labels are not known.
+	unjudged bool
+}
+
+// checkSecrets also checks the labels of their namespaces.
+func (d *doctor) checkSecrets(ctx context.Context) []Result {
+	scope := d.Namespace
+	c, err := d.takeCensus(ctx, scope)
+	var secretsGap, labelsGap []Result
+	if apierrors.IsForbidden(err) && scope == metav1.NamespaceAll {
+		scope = d.HomeNamespace
+		if own, ownErr := d.takeCensus(ctx, scope); ownErr == nil {
+			const others = "you may not list the Secrets of all namespaces"
+			secretsGap, labelsGap = []Result{secrets.notChecked(others, "choose another with -n")}, []Result{labelling.notChecked(others, "")}
+			c, err = own, nil
+		}
+	}
+	if err != nil {
+		return []Result{secrets.failed(err), labelling.notChecked("it depends on the list of Secrets", "")}
+	}
+	where := "in all namespaces"
+	if scope != metav1.NamespaceAll {
+		where = "in namespace " + scope
+	}
+	return slices.Concat(
+		orElse(c.faults, secrets.ok("%s %s, and no error", english.Count(c.filled, "filled Secret"), where)), secretsGap,
+		orElse(c.judgeLabels(), labelling.ok("keyfill serves every annotated Secret %s", where)), labelsGap)
+}
+
+func (d *doctor) takeCensus(ctx context.Context, namespace string) (*census, error) {
+	c := &census{doctor: d, unserved: map[string][]string{}}
+	return c, d.eachMetadata(ctx, "secrets", namespace, "type!=helm.sh/release.v1", c.add)
+}
+
+func (c *census) add(object metav1.ObjectMeta) {
+	annotations := object.Annotations
+	filled := fill.Summarize(object.Namespace, annotations) != nil
+	isMirror := !filled && annotations[annotation.State] != ""
+	namespace, known := c.namespaces.byName[object.Namespace]
+	if !annotation.OptsIn(annotations) || isMirror || namespace.terminating || object.DeletionTimestamp != nil {
+		return
+	}
+	c.unjudged = c.unjudged || !known
+	id := object.Namespace + "/" + object.Name
+	switch {
+	case known && !c.namespaces.serves(object.Namespace, c.installation.namespace):
+		// With only its own annotation, the Secret may still be argocd-vault-plugin's.
+		if filled || hasAnnotation(annotations, annotation.IsKeyfill) {
+			c.unserved[object.Namespace] = append(c.unserved[object.Namespace], object.Name)
+		}
+	case annotations[annotation.Error] != "":
+		c.faults = append(c.faults, secrets.explained(annotations[annotation.Error], "correct the reference, or the secret in its store").about(id))
+	case filled:
+		c.filled++
+	case known && hasAnnotation(annotations, holdsReference):
+		c.faults = append(c.faults, secrets.finding("it was stored without keyfill, and is not filled yet",
+			"keyfill fills it once it leads and can read the store; to try now, run: keyfill refresh -n "+object.Namespace+" "+object.Name).about(id))
+	}
+}
+
+func hasAnnotation(annotations map[string]string, matches func(name string) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(annotations)), matches)
+}
+
+// holdsReference leaves out keyfill.io/inline: only the data says whether there is anything to fill.
+func holdsReference(name string) bool {
+	return name == annotation.From || name == annotation.Data || strings.HasPrefix(name, annotation.DataPrefix)
+}
+
+func (c *census) judgeLabels() (results []Result) {
+	for _, name := range slices.Sorted(maps.Keys(c.unserved)) {
+		cause, fix := fmt.Sprintf("it lacks the label %s=true", annotation.EnabledLabel), optIn(name)
+		if name == c.installation.namespace {
+			cause, fix = "it is keyfill's own namespace", "move them to a namespace that has opted in"
+		}
+		results = append(results, labelling.finding(cause+", so keyfill neither fills nor refreshes its Secrets: "+some(c.unserved[name]), fix).about(name))
+	}
+	if c.unjudged && c.namespaces.err != nil {
+		results = append(results, labelling.failed(c.namespaces.err))
+	}
+	return results
+}

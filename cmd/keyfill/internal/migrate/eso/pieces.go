@@ -1,0 +1,68 @@
+package eso
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate/literal"
+	"github.com/keyfill/keyfill/resolver/ref"
+	"github.com/keyfill/keyfill/resolver/store"
+)
+
+// pieces are the value of one key.
+type pieces []piece
+
+// A piece is literal text, or else a reference.
+type piece struct {
+	text      string
+	reference *reference
+}
+
+// constant returns the text of a value that has no reference.
+func (value pieces) constant() (string, bool) {
+	var text strings.Builder
+	for _, p := range value {
+		if p.reference != nil {
+			return "", false
+		}
+		text.WriteString(p.text)
+	}
+	return text.String(), true
+}
+
+// spell writes the value for an annotation. It fails if keyfill would not give the literal text back.
+func (value pieces) spell(syntax ref.Syntax) (string, bool) {
+	const standIn, standInValue = "<path:a#b>", "\x00"
+	var written, probe, want, text strings.Builder
+	flush := func() {
+		escaped := literal.Escape(syntax, text.String())
+		written.WriteString(escaped)
+		probe.WriteString(escaped)
+		text.Reset()
+	}
+	var last *reference
+	for _, p := range value {
+		text.WriteString(p.text)
+		want.WriteString(p.text)
+		if p.reference != nil {
+			flush()
+			last = p.reference
+			written.WriteString("<" + last.String() + ">")
+			probe.WriteString(standIn)
+			want.WriteString(standInValue)
+		}
+	}
+	flush()
+	if probe.String() == standIn {
+		return last.String(), true
+	}
+	template, err := syntax.Value(probe.String())
+	if err != nil {
+		return "", false
+	}
+	rendered, err := ref.NewEvaluator(func(ref.Source) (store.Secret, error) {
+		return store.FromFields(map[string][]byte{"b": []byte(standInValue)}), nil
+	}, corev1.MaxSecretSize).Render(template)
+	return written.String(), err == nil && string(rendered.Value) == want.String()
+}

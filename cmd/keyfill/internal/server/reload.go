@@ -1,0 +1,40 @@
+package server
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/metrics"
+)
+
+func (s *server) configure(next *config.Config) error {
+	stores, err := next.Resolver(s.cluster.Environment())
+	if err != nil {
+		return err
+	}
+	s.resolver.Configure(stores)
+	s.config.Store(next)
+	return nil
+}
+
+// reload follows the configuration file until ctx ends.
+func (s *server) reload(ctx context.Context) {
+	config.Watch(ctx, s.ConfigFile, func(next *config.Config, err error) {
+		if err == nil && !reflect.DeepEqual(next, s.config.Load()) {
+			if err = s.configure(next); err == nil {
+				s.log.Info("Reloaded the configuration", "stores", len(next.Stores))
+				if current := s.term.Load(); current != nil {
+					current.Reconsider()
+				}
+			}
+		}
+		s.configRefused.Store(err != nil)
+		if err != nil {
+			s.log.Error(err, "Keeping the last good configuration")
+			metrics.ConfigValid.Set(0)
+			return
+		}
+		metrics.ConfigValid.Set(1)
+	})
+}

@@ -1,0 +1,63 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/keyfill/keyfill/internal/metrics"
+)
+
+const reportEvery = time.Second
+
+// keepReport works out the report until ctx ends. It does so apart from the election, so that
+// renewing the Lease never waits for the refresher's locks.
+func (s *server) keepReport(ctx context.Context) {
+	reads := metrics.NewReadLog()
+	wait.UntilWithContext(ctx, func(context.Context) {
+		now := time.Now()
+		reads.Sample(now)
+		var stores map[string]metrics.StoreHealth
+		if current := s.term.Load(); current != nil {
+			stores = current.Refresher.StoreHealth()
+		}
+		report := metrics.Report{ConfigRefused: s.configRefused.Load(), Stores: map[string]metrics.StoreReport{}}
+		for name := range s.config.Load().Stores {
+			polls, polled := stores[name]
+			report.Stores[name] = metrics.StoreReport{Polled: polled, Overdue: polls.Overdue, LastRead: reads.Last(name, now)}
+		}
+		s.report.Store(&report)
+	}, reportEvery)
+}
+
+// reportingClient adds the report to each renewal of the Lease, so it needs no write or permission of its own.
+type reportingClient struct {
+	client kubernetes.Interface
+	report func() *metrics.Report
+}
+
+func (c reportingClient) Leases(namespace string) coordinationclient.LeaseInterface {
+	return reportingLeases{c.client.CoordinationV1().Leases(namespace), c.report}
+}
+
+type reportingLeases struct {
+	coordinationclient.LeaseInterface
+	report func() *metrics.Report
+}
+
+func (l reportingLeases) Update(ctx context.Context, lease *coordinationv1.Lease, options metav1.UpdateOptions) (*coordinationv1.Lease, error) {
+	if latest := l.report(); latest != nil {
+		report := *latest
+		report.Holder = ptr.Deref(lease.Spec.HolderIdentity, "")
+		text, _ := json.Marshal(report) // holds nothing that can fail to marshal
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, metrics.ReportAnnotation, string(text))
+	}
+	return l.LeaseInterface.Update(ctx, lease, options)
+}

@@ -1,0 +1,139 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/kube"
+)
+
+var (
+	errDeleting = errors.New("it is being deleted, so keyfill no longer refreshes it")
+	onConflict  = wait.Backoff{Steps: 8, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 1}
+)
+
+// A Refresh is the outcome of reading one Secret's stores.
+type Refresh struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Changed says that one of the lists of keys has an item.
+	Changed bool     `json:"changed"`
+	Updated []string `json:"updated"`
+	Added   []string `json:"added"`
+	Removed []string `json:"removed"`
+	Error   string   `json:"error,omitempty"`
+}
+
+// Summary names the keys that changed.
+func (r Refresh) Summary() string {
+	var parts []string
+	for i, keys := range [][]string{r.Updated, r.Added, r.Removed} {
+		if len(keys) > 0 {
+			parts = append(parts, []string{"updated ", "added ", "removed "}[i]+strings.Join(keys, ", "))
+		}
+	}
+	if len(parts) == 0 {
+		return "unchanged"
+	}
+	return strings.Join(parts, "; ")
+}
+
+// Refresh has keyfill read the stores for each Secret now. They go together, so that a workload
+// that uses several rolls once.
+func (c *Client) Refresh(ctx context.Context, namespace string, names []string) []Refresh {
+	names = sortedSet(names)
+	results := make([]Refresh, len(names))
+	together(len(names), func(i int) {
+		results[i], _ = c.reread(ctx, types.NamespacedName{Namespace: namespace, Name: names[i]}, kube.PatchOptions)
+	})
+	return results
+}
+
+func together(count int, do func(i int)) {
+	var group errgroup.Group
+	group.SetLimit(atOnce)
+	for i := range count {
+		group.Go(func() error { do(i); return nil })
+	}
+	_ = group.Wait() // no task returns an error
+}
+
+// reread also returns the revision that the Secret had before.
+func (c *Client) reread(ctx context.Context, name types.NamespacedName, options metav1.PatchOptions) (result Refresh, revision string) {
+	var before, after *corev1.Secret
+	err := retry.RetryOnConflict(onConflict, func() (err error) {
+		if before, err = c.cluster.Client.CoreV1().Secrets(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}); err == nil {
+			after, err = c.request(ctx, before, options)
+		}
+		return err
+	})
+	if errors.Is(err, fill.ErrNotCalled) {
+		err = errors.New(c.whyNotCalled(ctx, name.Namespace))
+	}
+	if err != nil {
+		result = compare(nil, nil)
+		result.Error = withoutPreamble(err)
+	} else {
+		result, revision = compare(before.Data, after.Data), before.Annotations[annotation.Revision]
+	}
+	result.Namespace, result.Name = name.Namespace, name.Name
+	return result, revision
+}
+
+func (c *Client) request(ctx context.Context, live *corev1.Secret, options metav1.PatchOptions) (*corev1.Secret, error) {
+	l, managed := keep(&live.ObjectMeta)
+	switch {
+	case !managed:
+		return nil, errNotManaged
+	case l.deleting:
+		return nil, errDeleting
+	}
+	writes := len(options.DryRun) == 0
+	if writes { // a request that keyfill does not see would be stored
+		if _, err := c.put(ctx, l.NamespacedName, nil); err != nil {
+			return nil, err
+		}
+	}
+	secrets := c.cluster.Client.CoreV1().Secrets(live.Namespace)
+	reply, err := secrets.Patch(ctx, live.Name, types.MergePatchType, fill.RefreshPatch(live.ResourceVersion), options)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = fill.ReadReply(reply.Annotations); err != nil && writes { // the label went in between
+		undo := kube.MetadataPatch{Own: map[string]string{annotation.Request: ""}}
+		if _, err := secrets.Patch(context.WithoutCancel(ctx), live.Name, types.MergePatchType, undo.JSON(), options); err != nil {
+			return nil, fmt.Errorf("keyfill was not called, and the annotation %s is left; remove it: %w", annotation.Request, err)
+		}
+	}
+	if err == nil && fill.Summarize(reply.Namespace, reply.Annotations) == nil {
+		err = errNotManaged
+	}
+	return reply, err
+}
+
+func withoutPreamble(err error) string {
+	if _, refusal, ok := strings.Cut(err.Error(), `keyfill.io" denied the request: `); ok {
+		return refusal
+	}
+	return err.Error()
+}
+
+func compare(before, after map[string][]byte) Refresh {
+	updated, added, removed := kube.ChangedKeys(before, after)
+	return Refresh{
+		Changed: len(updated)+len(added)+len(removed) > 0,
+		Updated: sortedSet(updated), Added: sortedSet(added), Removed: sortedSet(removed),
+	}
+}

@@ -1,0 +1,113 @@
+package refresh
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/store"
+)
+
+// compare fills the live Secret in memory, and has admission do the same if that would change it.
+func (p *pass) compare(ctx context.Context, readings map[resolver.Target]reading) error {
+	if err := p.pace.Wait(ctx); err != nil {
+		return err
+	}
+	live, err := p.options.Cluster.Client.CoreV1().Secrets(p.name.Namespace).Get(ctx, p.name.Name, metav1.GetOptions{})
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if live.DeletionTimestamp != nil || fingerprint(kube.Relevant(live.Annotations)) != p.fill {
+		p.outcome.waiting = true // for the mirror
+		return nil
+	}
+	oldest := p.oldestUsable()
+	c := fill.Compare(ctx, p.options.Filler, p.options.Cluster.MirroredTenant(p.name.Namespace), live, resolver.Options{
+		NotBefore: oldest, Background: true,
+		// Only a value that has left the cache is read here, from a store that has just answered.
+		MayRead: func(target resolver.Target) bool { r, polled := readings[target]; return polled && r.err == nil },
+	})
+	if unread := c.Reads.Unread(); len(unread) > 0 {
+		p.discover(append(p.discovered, unread...))
+		p.notBefore = oldest
+		p.await(unread, later(oldest, latestOf(readings, unread)), true)
+		return nil
+	}
+
+	switch latest := c.Reads.Latest(); {
+	case errors.Is(c.Err, fill.ErrOlderRead):
+		p.tryAtNextPoll(c.Err)
+		return nil
+	case errors.Is(c.Err, store.ErrUnavailable):
+		p.outcome.unavailable = c.Err
+		return nil
+	case c.Err != nil:
+		err = p.recordFault(ctx, live, c.Err)
+	case c.DataDiffers && !p.aligned && c.Reads.AnyBefore(latest):
+		// Secrets that were rotated together should land together.
+		p.fallBehind()
+		p.aligned, p.notBefore = true, latest
+		p.outcome.waiting = true
+		p.loop.Add(p.name)
+		return nil
+	case c.Differs:
+		p.fallBehind()
+		err = p.refill(ctx, live, c)
+	}
+	if errors.Is(err, fill.ErrOtherRead) {
+		p.tryAtNextPoll(err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+
+	readings = p.discover(slices.Collect(maps.Keys(c.Reads.ByTarget)))
+	for target, read := range c.Reads.ByTarget {
+		if readings[target].sum != read.Sum {
+			// An admission read it later than the poll did. The next poll may find no change, and still differ from this.
+			_ = p.poller.await(p.name, target, read.Started, false)
+		}
+		readings[target] = reading{sum: read.Sum}
+	}
+	p.checkedAgainst(readings)
+	return nil
+}
+
+// latestOf is just after the last good poll of any of the targets.
+func latestOf(readings map[resolver.Target]reading, targets []resolver.Target) (latest time.Time) {
+	for _, target := range targets {
+		latest = later(latest, readings[target].started)
+	}
+	return latest.Add(time.Nanosecond)
+}
+
+// discover polls those of the targets that the annotations do not name, in place of any found before.
+func (p *pass) discover(targets []resolver.Target) map[resolver.Target]reading {
+	known := map[resolver.Target]bool{}
+	for _, target := range p.targets {
+		known[target] = true
+	}
+	p.discovered = nil
+	for _, target := range targets {
+		if !known[target] {
+			known[target], p.discovered = true, append(p.discovered, target)
+		}
+	}
+	return p.poll(p.wanted())
+}
+
+// tryAtNextPoll leaves the Secret unchecked, as it does not hold what was read.
+func (p *pass) tryAtNextPoll(cause error) {
+	p.fallBehind()
+	p.checked, p.notBefore, p.aligned, p.fillSeen = "", time.Time{}, false, time.Now().Add(time.Nanosecond)
+	p.await(p.polled, p.fillSeen, false)
+	p.outcome.cause = cause
+}

@@ -1,0 +1,89 @@
+package refresh
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/metrics"
+)
+
+const overdueAfterIntervals = 3
+
+// A condition is what is wrong with a Secret that its polls do not show.
+type condition struct {
+	delayed bool
+	// downStore is too far down to say what to poll. polled says that earlier polls go on.
+	downStore string
+	polled    bool
+	interval  time.Duration
+	since     time.Time
+}
+
+// health holds what the loop publishes for the metrics. The zero value is ready.
+type health struct {
+	mu         sync.Mutex
+	conditions map[types.NamespacedName]condition
+}
+
+func (h *health) note(name types.NamespacedName, c condition) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !c.delayed && c.downStore == "" {
+		delete(h.conditions, name)
+		return
+	}
+	if h.conditions == nil {
+		h.conditions = map[types.NamespacedName]condition{}
+	}
+	if c.since = time.Now(); c.downStore != "" && h.conditions[name].downStore == c.downStore {
+		c.since = h.conditions[name].since
+	}
+	h.conditions[name] = c
+}
+
+func (h *health) snapshot() map[types.NamespacedName]condition {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.conditions)
+}
+
+// Health counts Secrets, and adds StoreHealth.
+func (r *Refresher) Health() metrics.Health {
+	health, cluster := metrics.Health{Stores: r.StoreHealth()}, r.options.Cluster
+	for _, entry := range cluster.Secrets.All() {
+		if (entry.Abridged || annotation.OptsIn(entry.Summary)) && !entry.Terminating && cluster.Enabled(entry.Namespace) {
+			if health.Managed++; entry.Summary[annotation.Error] != "" {
+				health.Failing++
+			}
+		}
+	}
+	for _, c := range r.health.snapshot() {
+		if c.delayed {
+			health.Delayed++
+		}
+	}
+	return health
+}
+
+// StoreHealth says how far behind each store's polls are. Its cost follows the polls, not the Secrets.
+func (r *Refresher) StoreHealth() map[string]metrics.StoreHealth {
+	stores := map[string]metrics.StoreHealth{}
+	note := func(store string, lastGood time.Time, interval time.Duration) {
+		s, age := stores[store], time.Since(lastGood)
+		if s.Age = max(s.Age, age); age/overdueAfterIntervals > interval {
+			s.Overdue++
+		}
+		stores[store] = s
+	}
+	r.poller.each(note)
+	for _, c := range r.health.snapshot() {
+		if c.downStore != "" && !c.polled { // else its polls are counted above
+			note(c.downStore, c.since, c.interval)
+		}
+	}
+	return stores
+}

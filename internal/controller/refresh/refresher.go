@@ -1,0 +1,132 @@
+// Package refresh is the loop that keeps Secrets in step with their stores.
+//
+// The poller does the reading, and wakes a Secret when one of its paths has changed. A reconcile
+// decides from those readings, compares the live Secret with the values that the polls left in the
+// cache, and asks admission to fill it again. So no worker waits for a store that hangs.
+package refresh
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/controller/loop"
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
+)
+
+const (
+	workers = 8
+	// comparisonsPerSecond keeps the Secrets of one rotated path from reaching the API server all at
+	// once, where admissions would wait behind them.
+	comparisonsPerSecond = 150
+	// A new Secret's first check waits a tenth of its interval, so the rest of its apply goes first.
+	firstCheckDivisor = 10
+	// writing stands for a version that the API server has not named yet.
+	writing = "writing"
+)
+
+// Options are what a Refresher works with.
+type Options struct {
+	Filler  *fill.Filler
+	Cluster *kube.Cluster
+	Events  events.EventRecorder
+	// Recorded reports whether each workload that uses a Secret has a record of it.
+	Recorded func(context.Context, types.NamespacedName) bool
+	// Refreshed, if set, is told of each version that the Refresher has filled.
+	Refreshed func(secret types.NamespacedName, resourceVersion string)
+}
+
+// A Refresher runs on the leader, for one term.
+type Refresher struct {
+	options Options
+	loop    *loop.Loop[types.NamespacedName, tracking]
+	poller  *poller
+	pace    *rate.Limiter
+	health  health
+	// written holds the version that each Secret got from its last refill.
+	written sync.Map
+}
+
+// New returns a Refresher that does nothing until Start.
+func New(options Options) *Refresher {
+	r := &Refresher{
+		options: options, pace: rate.NewLimiter(comparisonsPerSecond, 1),
+		loop: loop.New[types.NamespacedName, tracking]("secrets", workers, func(name types.NamespacedName) string { return name.Namespace }),
+	}
+	r.poller = newPoller(options.Filler.Resolver, r.loop.Add)
+	return r
+}
+
+// Start refreshes until ctx ends. The cluster's mirrors must have filled.
+func (r *Refresher) Start(ctx context.Context) error {
+	r.poller.start(ctx)
+	cluster := r.options.Cluster
+	err := errors.Join(cluster.Secrets.Subscribe(ctx, r.secretChanged), cluster.Namespaces.Subscribe(ctx, r.namespaceChanged))
+	return errors.Join(err, r.loop.Run(ctx, r.reconcile))
+}
+
+func (r *Refresher) secretChanged(change mirror.Change[kube.Annotations]) {
+	before, after := annotationsOf(change.Before), annotationsOf(change.After)
+	if len(before) == 0 && len(after) == 0 {
+		return
+	}
+	if change.After == nil || change.Initial || before[annotation.Revision] == after[annotation.Revision] || !r.options.Cluster.Enabled(change.Namespace) {
+		r.loop.Add(change.NamespacedName)
+		return
+	}
+	var delay time.Duration
+	if config := r.options.Filler.Config(); change.Before == nil {
+		delay = min(config.MinRefresh.Duration, config.Refresh.Duration) / firstCheckDivisor
+	}
+	version := change.After.ResourceVersion
+	r.loop.Send(change.NamespacedName, delay, func(t *tracking) { t.admitted = version })
+}
+
+func annotationsOf(entry *mirror.Entry[kube.Annotations]) kube.Annotations {
+	if entry == nil {
+		return nil
+	}
+	return entry.Summary
+}
+
+func (r *Refresher) namespaceChanged(change mirror.Change[kube.Labels]) {
+	if !change.Initial {
+		r.reconsider(r.options.Cluster.Secrets.InNamespace(change.Name))
+	}
+}
+
+// Reconsider looks at every Secret again, after a change of stores, rules or intervals.
+func (r *Refresher) Reconsider() { r.reconsider(r.options.Cluster.Secrets.All()) }
+
+func (r *Refresher) reconsider(entries []*mirror.Entry[kube.Annotations]) {
+	for _, entry := range entries {
+		if len(entry.Summary) > 0 {
+			r.loop.Send(entry.NamespacedName, 0, (*tracking).reconsider)
+		}
+	}
+}
+
+// Freshen brings a Secret up to what its stores held at notBefore, if keyfill refreshes it. It
+// returns once that is done or has failed, which the Secret's own events report.
+func (r *Refresher) Freshen(ctx context.Context, name types.NamespacedName, notBefore time.Time) error {
+	handled, done := context.WithCancel(ctx)
+	defer done()
+	r.loop.Send(name, 0, func(t *tracking) { t.notBefore, t.waiters = later(t.notBefore, notBefore), append(t.waiters, done) })
+	<-handled.Done()
+	return ctx.Err()
+}
+
+// Wrote reports whether a version of a Secret is the Refresher's own work. A watch can show a
+// version before the reply to its write does.
+func (r *Refresher) Wrote(name types.NamespacedName, resourceVersion string) bool {
+	version, _ := r.written.Load(name)
+	return version == resourceVersion || version == writing
+}

@@ -1,0 +1,133 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/keyfill/keyfill/internal/controller/loop"
+	"github.com/keyfill/keyfill/internal/usage"
+)
+
+const (
+	// freshenWithin keeps a store that hangs from holding up a rollout for another's change.
+	freshenWithin = 3 * time.Second
+	// freshenAtOnce keeps one workload from booking up the pace that every refresh shares.
+	freshenAtOnce = 16
+)
+
+// tracking is what the loop knows of one workload. Losing it loses no rollout.
+type tracking struct {
+	settling settling
+	// waited is from the last look.
+	waited []string
+	// warned holds, by reason, what it was last told, for as long as that is true.
+	warned map[string]string
+	// failingSince is when the present run of errors began.
+	failingSince time.Time
+}
+
+// A pass is one reconcile of one workload.
+type pass struct {
+	*Roller
+	*tracking
+	id usage.ID
+	// found is nil unless keyfill rolls the workload.
+	found   *usage.Assessment
+	outcome outcome
+}
+
+func (r *Roller) reconcile(ctx context.Context, id usage.ID, t *tracking) (result loop.Result, err error) {
+	p := &pass{Roller: r, tracking: t, id: id}
+	err = errors.New("keyfill failed unexpectedly; report this with its log") // what a panic leaves
+	defer func() { result = p.report(ctx, err) }()
+	err = p.run(ctx)
+	return result, err
+}
+
+func (p *pass) run(ctx context.Context) (err error) {
+	config := p.observer.Config().Rollout
+	if progress, exists := p.index.Progress(p.id); !exists || p.slots.finished(p.id, progress) {
+		p.slots.release(p.id)
+	}
+	if p.found, err = p.observer.Assess(ctx, p.id, p.waited); err != nil || p.found == nil || p.found.Unfollowed {
+		return err
+	}
+	p.waited = p.found.Waited
+
+	var rollAt time.Time
+	if p.settling, rollAt = decide(p.settling, p.situation(config.Settle.Duration)); rollAt.IsZero() {
+		return p.hold(ctx)
+	}
+	if p.outcome.after = max(time.Until(rollAt), 0); p.outcome.after > 0 {
+		return nil
+	}
+	if p.found.Progress.NoRestartReason == "" {
+		if p.outcome.after = p.slots.reserve(p.id, config.MaxConcurrent); p.outcome.after > 0 {
+			err = p.hold(ctx) // so that the next leader knows of the wait too
+			p.outcome.inLine = true
+			return err
+		}
+	}
+	return p.roll(ctx, rollAt)
+}
+
+func (p *pass) situation(settle time.Duration) situation {
+	s := situation{now: time.Now(), settle: settle, revision: p.found.Revision, rolls: p.found.Rolls(), refreshed: true, hasOthers: len(p.found.Unchanged) > 0}
+	for name, version := range p.found.Changed {
+		s.refreshed = s.refreshed && p.secrets.Wrote(name, version)
+	}
+	return s
+}
+
+// hold writes the record of a workload whose Pods stay as they are.
+func (p *pass) hold(ctx context.Context) error {
+	patch, err := p.found.Hold()
+	if patch != nil {
+		_, err = p.index.Patch(ctx, p.id, *patch)
+	}
+	return client.IgnoreNotFound(err)
+}
+
+func (p *pass) roll(ctx context.Context, settled time.Time) (err error) {
+	if others := p.found.Unchanged; len(others) > 0 && p.failingSince.IsZero() {
+		if recently := time.Now().Add(-together); recently.After(settled) {
+			settled = recently
+		}
+		p.freshen(ctx, others, settled)
+		if p.found, err = p.observer.Assess(ctx, p.id, p.waited); err != nil || p.found == nil {
+			return err
+		}
+		if p.outcome.retry = !p.found.Rolls(); p.outcome.retry {
+			return nil
+		}
+	}
+	now := time.Now()
+	written, err := p.index.Patch(ctx, p.id, p.found.Roll())
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	p.settling, p.waited, p.outcome.rolled = p.settling.rolled(p.found.Revision), nil, &written
+	if written.NoRestartReason == "" {
+		p.slots.started(p.id, now, written.Generation)
+	}
+	return nil
+}
+
+// freshen lets Secrets that were rotated together make one rollout. A Secret that fails says so itself.
+func (p *pass) freshen(ctx context.Context, secrets []types.NamespacedName, notBefore time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, freshenWithin)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(freshenAtOnce)
+	for _, name := range secrets {
+		if ctx.Err() == nil {
+			group.Go(func() error { return p.secrets.Freshen(ctx, name, notBefore) })
+		}
+	}
+	_ = group.Wait()
+}

@@ -1,0 +1,96 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/keyfill/keyfill/internal/controller/loop"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/metrics"
+	"github.com/keyfill/keyfill/internal/usage"
+)
+
+// quietFor is how long errors that may pass by themselves raise no event.
+const quietFor = 30 * time.Second
+
+// An outcome is what a pass did, beside failing.
+type outcome struct {
+	// rolled is the workload as it was stamped.
+	rolled *usage.Progress
+	// inLine says that it waits for a slot.
+	inLine bool
+	retry  bool
+	after  time.Duration
+}
+
+// report is the one way out of a reconcile. It raises the events, counts, and says what comes next.
+func (p *pass) report(ctx context.Context, err error) loop.Result {
+	o := p.outcome
+	if !o.inLine {
+		p.slots.leave(p.id)
+	}
+	failed := err != nil && !apierrors.IsConflict(err) && !errors.Is(ctx.Err(), context.Canceled)
+	if failed {
+		metrics.RolloutFailures.WithLabelValues(p.id.Kind()).Inc()
+		if p.failingSince.IsZero() {
+			p.failingSince = time.Now()
+		}
+	} else if err == nil {
+		p.failingSince = time.Time{}
+	}
+	result := loop.Result{After: o.after, Retry: o.retry, Forget: p.found == nil}
+	if p.found == nil {
+		return result
+	}
+
+	if o.rolled != nil {
+		metrics.Rollouts.WithLabelValues(p.id.Kind()).Inc()
+		logf.FromContext(ctx).Info("Stamped a new revision", "workload", p.id.String(), "cause", p.found.Cause)
+		if reason := o.rolled.NoRestartReason; reason != "" {
+			p.event(corev1.EventTypeWarning, "PodsNotRestarted", fmt.Sprintf("%s, but its Pods have not restarted: %s", p.found.Cause, reason))
+		} else {
+			p.event(corev1.EventTypeNormal, "RolloutStarted", p.found.Cause+", so its Pods are being replaced")
+		}
+	}
+	if failed && (kube.IsRejection(err) || time.Since(p.failingSince) >= quietFor) {
+		p.warn("RolloutFailed", fmt.Sprintf("keyfill cannot keep this workload current, and will try again: %.900s", err))
+	}
+	if err != nil {
+		return result
+	}
+	var blocked, limit string
+	if a := p.found; a.Lacking != "" && (a.Lost || a.Cause != "") {
+		blocked = fmt.Sprintf("Not rolling, as new Pods could not start without %s; restore it, or mark it optional", a.Lacking)
+	}
+	if p.found.Limit != nil {
+		limit = p.found.Limit.Error()
+	}
+	p.warn("RolloutFailed", "")
+	p.warn("RolloutBlocked", blocked)
+	p.warn("LimitExceeded", limit)
+	return result
+}
+
+// warn raises one event for as long as the message stays the same. An empty one ends the warning.
+func (p *pass) warn(reason, message string) {
+	switch {
+	case message == "":
+		delete(p.warned, reason)
+	case message != p.warned[reason]:
+		if p.warned == nil {
+			p.warned = map[string]string{}
+		}
+		p.warned[reason] = message
+		p.event(corev1.EventTypeWarning, reason, message)
+	}
+}
+
+func (p *pass) event(kind, reason, message string) {
+	p.events.Eventf(p.found.Reference, nil, kind, reason, "Roll", "%s", message)
+}

@@ -1,0 +1,135 @@
+package rollout
+
+import (
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keyfill/keyfill/internal/usage"
+)
+
+const (
+	// stuckAfter is how long a workload can hold its slot, however often it is rolled meanwhile.
+	stuckAfter = 2 * time.Minute
+	// reserved is the generation of a slot whose workload is not stamped yet.
+	reserved = math.MaxInt64
+)
+
+// slots bounds the rollouts under way in each namespace, first come first served. Losing it delays
+// nothing for long, and loses no rollout.
+type slots struct {
+	// wake is told, under the lock, of a waiting workload whose turn has come.
+	wake func(usage.ID)
+
+	mu         sync.Mutex
+	namespaces map[string]*line
+}
+
+type line struct {
+	held    map[usage.ID]slot
+	waiting []usage.ID
+	limit   int
+}
+
+type slot struct {
+	since      time.Time
+	generation int64
+}
+
+func newSlots(wake func(usage.ID)) *slots { return &slots{wake: wake, namespaces: map[string]*line{}} }
+
+// with runs change on a workload's line, and then wakes those who may now go.
+func (s *slots) with(id usage.ID, change func(*line)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.namespaces[id.Namespace]
+	if l == nil {
+		l = &line{held: map[usage.ID]slot{}}
+	}
+	before := len(l.held) + len(l.waiting)
+	for other, held := range l.held {
+		if time.Since(held.since) >= stuckAfter {
+			delete(l.held, other)
+		}
+	}
+	change(l)
+	if len(l.held)+len(l.waiting) < before {
+		for _, next := range l.waiting[:l.free(len(l.waiting))] {
+			s.wake(next)
+		}
+	}
+	if s.namespaces[id.Namespace] = l; len(l.held)+len(l.waiting) == 0 {
+		delete(s.namespaces, id.Namespace)
+	}
+}
+
+// free returns how many of n workloads could take a slot.
+func (l *line) free(n int) int {
+	if l.limit == 0 {
+		return n
+	}
+	return min(n, max(l.limit-len(l.held), 0))
+}
+
+// wait is zero for a workload whose turn it is, and else the time until a slot is given up as stuck.
+func (l *line) wait(position int) time.Duration {
+	if l.free(position+1) > position {
+		return 0
+	}
+	wait := stuckAfter
+	for _, held := range l.held {
+		wait = min(wait, stuckAfter-time.Since(held.since))
+	}
+	return wait
+}
+
+// reserve takes a slot, or joins the line and returns how long the workload may have to wait.
+func (s *slots) reserve(id usage.ID, limit int) (wait time.Duration) {
+	s.with(id, func(l *line) {
+		if _, holds := l.held[id]; holds {
+			return
+		}
+		if l.limit = limit; !slices.Contains(l.waiting, id) {
+			l.waiting = append(l.waiting, id)
+		}
+		position := slices.Index(l.waiting, id)
+		if wait = l.wait(position); wait == 0 {
+			l.waiting, l.held[id] = slices.Delete(l.waiting, position, position+1), slot{time.Now(), reserved}
+		}
+	})
+	return wait
+}
+
+// started notes a rollout under way.
+func (s *slots) started(id usage.ID, since time.Time, generation int64) {
+	s.with(id, func(l *line) {
+		if held, holds := l.held[id]; holds {
+			since = held.since
+		}
+		l.held[id] = slot{since, generation}
+	})
+}
+
+// leave gives up a place in the line, or a slot that was reserved and not used.
+func (s *slots) leave(id usage.ID) {
+	s.with(id, func(l *line) {
+		l.waiting = slices.DeleteFunc(l.waiting, func(other usage.ID) bool { return other == id })
+		if l.held[id].generation == reserved {
+			delete(l.held, id)
+		}
+	})
+}
+
+// finished reports whether the workload holds a slot for a rollout that is over.
+func (s *slots) finished(id usage.ID, progress usage.Progress) (over bool) {
+	s.with(id, func(l *line) {
+		held, holds := l.held[id]
+		over = holds && !progress.UnderWay && held.generation <= progress.Generation
+	})
+	return over
+}
+
+func (s *slots) release(id usage.ID) {
+	s.with(id, func(l *line) { delete(l.held, id) })
+}

@@ -1,0 +1,45 @@
+// Package controller holds the leader's loops. Each is in a package of its own below this one.
+package controller
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/tools/events"
+
+	"github.com/keyfill/keyfill/internal/companion"
+	"github.com/keyfill/keyfill/internal/controller/collect"
+	"github.com/keyfill/keyfill/internal/controller/refresh"
+	"github.com/keyfill/keyfill/internal/controller/rollout"
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/usage"
+)
+
+// A Term is the work of one spell as the leader. Two at once would do no harm: every write names
+// the version that it was decided on.
+type Term struct {
+	Refresher *refresh.Refresher
+	roller    *rollout.Roller
+	collector *collect.Collector
+}
+
+// NewTerm returns a Term that does nothing until Start.
+func NewTerm(filler *fill.Filler, observer *usage.Observer, companions *companion.Companions, recorder events.EventRecorder) *Term {
+	refresher := refresh.New(refresh.Options{Filler: filler, Cluster: observer.Cluster, Events: recorder, Recorded: observer.Recorded})
+	return &Term{refresher, rollout.New(observer, refresher, recorder), collect.New(companions, observer.Cluster, observer.Index)}
+}
+
+// Start refreshes, rolls and collects until ctx ends. The cluster's mirrors and the index must have filled.
+func (t *Term) Start(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return t.Refresher.Start(ctx) })
+	group.Go(func() error { return t.roller.Start(ctx) })
+	group.Go(func() error { return t.collector.Start(ctx) })
+	return group.Wait()
+}
+
+// Reconsider looks at everything again, after a change of configuration.
+func (t *Term) Reconsider() {
+	t.Refresher.Reconsider()
+	t.roller.Reconsider()
+}

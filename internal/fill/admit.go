@@ -1,0 +1,50 @@
+package fill
+
+import (
+	"context"
+
+	"gomodules.xyz/jsonpatch/v2"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keyfill/keyfill/internal/admit"
+	"github.com/keyfill/keyfill/resolver"
+)
+
+// A Write is a create or an update of a Secret.
+type Write struct {
+	// Old is nil on create.
+	Old, Next *corev1.Secret
+	// Manager is the writer's field manager, if it named one.
+	Manager string
+	DryRun  bool
+	Tenant  resolver.Tenant
+	// CheckAccess fails unless the writer may read the namespace's Secrets.
+	CheckAccess func() error
+}
+
+// Admit fills a write, or says why it is refused.
+func Admit(ctx context.Context, f *Filler, w Write) (admit.Verdict, error) {
+	c := change{old: w.Old, next: w.Next, manager: w.Manager, request: pendingRequest(w.Old, w.Next)}
+	if f.Inspect != nil && w.DryRun && c.request.isInquiry() {
+		if err := w.CheckAccess(); err != nil {
+			return admit.Verdict{}, err
+		}
+		return f.answer(ctx, c)
+	}
+	p, planErr := planInTurn(ctx, w.Tenant.Namespace, f.terms(), c)
+	if p.needsAccess {
+		if err := w.CheckAccess(); err != nil {
+			return admit.Verdict{}, err
+		}
+	}
+	o, err := f.admit(ctx, w.Tenant, p, planErr)
+	if err != nil {
+		return admit.Verdict{}, err
+	}
+	patch := append(admit.PatchMap("/data", c.next.Data, o.data),
+		admit.PatchMap("/metadata/annotations", c.next.Annotations, o.annotations)...)
+	if c.onlyReassignsFields(o) {
+		patch = append(patch, jsonpatch.NewOperation("add", "/metadata/managedFields", c.old.ManagedFields))
+	}
+	return admit.Verdict{Patch: patch, Warnings: admit.Warnings(o.warnings...)}, nil
+}

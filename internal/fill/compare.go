@@ -1,0 +1,108 @@
+package fill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keyfill/keyfill/internal/admit"
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/store"
+)
+
+// An event's note may have 1 KiB.
+const maxErrorLength = 1000
+
+var (
+	// ErrOlderRead is a store's answer that is older than what the Secret holds.
+	ErrOlderRead = fmt.Errorf("%w: it answered with an older version than the Secret has", store.ErrUnavailable)
+	// ErrOtherRead says that admission did not read what the leader had.
+	ErrOtherRead = errors.New("the store gave the replica that admitted the Secret another version")
+)
+
+// A Comparison is a live Secret against what its stores hold.
+type Comparison struct {
+	Reads resolver.Reads
+	// Err is why it cannot be filled.
+	Err error
+	// Differs says that filling it again would change it, and DataDiffers that this would change a value.
+	Differs, DataDiffers bool
+
+	plan    *plan
+	outcome outcome
+}
+
+// Compare fills a Secret in memory.
+func Compare(ctx context.Context, f *Filler, tenant resolver.Tenant, live *corev1.Secret, options resolver.Options) Comparison {
+	p, planErr := planFill(f.terms(), change{old: live, next: live, request: &request{}})
+	c := Comparison{plan: p}
+	if c.outcome, c.Reads, c.Err = f.run(ctx, tenant, p, planErr, options); c.Err == nil {
+		c.DataDiffers = !sameData(live.Data, c.outcome.data)
+		c.Differs = c.DataDiffers || !maps.Equal(withoutReads(live.Annotations), withoutReads(c.outcome.annotations))
+	}
+	return c
+}
+
+// withoutReads leaves out what was read: a field that nobody uses is not worth a write.
+func withoutReads(annotations map[string]string) map[string]string {
+	if s, _ := parseState(annotations[annotation.State]); s != nil {
+		s.Reads = ""
+		return admit.With(annotations, annotation.State, s.String())
+	}
+	return annotations
+}
+
+// RefillPatch is a merge patch that has admission fill the compared version of the Secret.
+// unrecorded says that some workload has no record of what it holds now.
+func (c Comparison) RefillPatch(unrecorded bool) []byte {
+	live := c.plan.next
+	return request{Reads: readDigests(c.plan.key, live.Namespace, live.Name, c.Reads.Sums()), Unrecorded: unrecorded}.patch(live.ResourceVersion)
+}
+
+// Verify returns nil if the reply to RefillPatch holds what was read. Any error but ErrOtherRead
+// would be the same on a second try.
+func (c Comparison) Verify(written *corev1.Secret) error {
+	want, _ := parseState(c.outcome.annotations[annotation.State])
+	if want == nil {
+		return nil // nothing was filled
+	}
+	got, _ := parseState(written.Annotations[annotation.State])
+	for _, key := range want.Keys {
+		switch {
+		case holds(written, key, c.outcome.data[key]):
+		case got != nil && got.Reads != want.Reads:
+			return ErrOtherRead
+		default:
+			return &KeyError{Key: key, Err: errors.New("another admission webhook changed its value after keyfill had filled it; " +
+				"have that webhook leave this Secret alone, or store the value as it wants it")}
+		}
+	}
+	if got != nil && got.Reads != want.Reads && len(got.Keys) != len(want.Keys) {
+		return ErrOtherRead
+	}
+	return nil
+}
+
+// FaultMessage is a fault as keyfill.io/error and an event can hold it.
+func FaultMessage(fault error) string {
+	message := admit.Message(fault)
+	if len(message) > maxErrorLength {
+		return strings.ToValidUTF8(message[:maxErrorLength], "") + "…"
+	}
+	return message
+}
+
+// FaultPatch is a merge patch that has admission record a FaultMessage.
+func FaultPatch(resourceVersion, message string) []byte {
+	return request{Error: message}.patch(resourceVersion)
+}
+
+// AcknowledgePatch is a merge patch that says that each of the Secret's workloads has a record of it.
+func AcknowledgePatch(resourceVersion string) []byte {
+	return request{Acknowledge: true}.patch(resourceVersion)
+}

@@ -1,0 +1,62 @@
+package fill
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/ref"
+)
+
+// A Filler does the reading between a plan and its outcome.
+type Filler struct {
+	Resolver *resolver.Resolver
+	Key      func() hashkey.Key
+	Config   func() *config.Config
+	// Inspect answers a command's question about a namespace's Pods. Only a server has it.
+	Inspect func(ctx context.Context, namespace string, question json.RawMessage) (json.RawMessage, error)
+}
+
+func (f *Filler) terms() terms {
+	return terms{key: f.Key(), syntax: f.Resolver.Syntax(), minRefresh: f.Config().MinRefresh.Duration}
+}
+
+// admit carries out a plan for an admission. planErr is planFill's: the references that did
+// parse are still read, so that one refusal lists every failing key.
+func (f *Filler) admit(ctx context.Context, tenant resolver.Tenant, p *plan, planErr error) (outcome, error) {
+	now := time.Now()
+	options := resolver.Options{NotBefore: now}
+	if p.old == nil {
+		options.NotBefore = now.Add(-f.Config().CacheTTL.Duration)
+	} else if p.request != nil {
+		options.Vouched = func(source ref.Source, sum resolver.Sum) bool {
+			return slices.Contains(p.request.Reads, readDigest(p.key, p.next.Namespace, p.next.Name, source, sum))
+		}
+	}
+	o, reads, err := f.run(ctx, tenant, p, planErr, options)
+	if err != nil && planErr == nil && p.old == nil && reads.AnyBefore(now) {
+		// Someone who has just added the missing field should not be refused from the cache.
+		o, _, err = f.run(ctx, tenant, p, nil, resolver.Options{NotBefore: now})
+	}
+	return o, err
+}
+
+func (f *Filler) run(ctx context.Context, tenant resolver.Tenant, p *plan, planErr error, options resolver.Options) (outcome, resolver.Reads, error) {
+	var v values
+	var reads resolver.Reads
+	var err error
+	if p.references != nil {
+		reads = f.Resolver.Evaluate(ctx, tenant, p.references.sources, options, func(reads resolver.Reads) { v, err = p.evaluate(reads.Lookup) })
+		v.reads = readsDigest(p.key, p.next.Namespace, p.next.Name, reads.Sums())
+	}
+	if err = errors.Join(planErr, err); err != nil {
+		return outcome{}, reads, err
+	}
+	o, err := p.decide(v)
+	return o, reads, err
+}

@@ -1,0 +1,91 @@
+package fill
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/resolver/ref"
+	"github.com/keyfill/keyfill/resolver/store"
+)
+
+type texts = map[string]string
+
+// A world runs the pure steps of an admission against payloads by path. With none, the store is down.
+type world struct {
+	terms
+	payloads texts
+}
+
+func newWorld(keyByte byte, payloads texts) world {
+	key, err := hashkey.New(bytes.Repeat([]byte{keyByte}, hashkey.Size))
+	if err != nil {
+		panic(err)
+	}
+	return world{terms{key: key, syntax: ref.Syntax{Stores: []string{"vault"}, Default: "vault"}}, payloads}
+}
+
+func (w world) down() world { return world{terms: w.terms} }
+
+func (w world) lookup(source ref.Source) (store.Secret, error) {
+	payload, ok := w.payloads[source.Path]
+	switch {
+	case w.payloads == nil:
+		return store.Secret{}, store.ErrUnavailable
+	case !ok:
+		return store.Secret{}, store.ErrAbsent
+	}
+	return store.FromPayload([]byte(payload)), nil
+}
+
+func (w world) run(c change) (*corev1.Secret, error) {
+	p, err := planFill(w.terms, c)
+	var v values
+	if p.references != nil {
+		var readErr error
+		v, readErr = p.evaluate(w.lookup)
+		err = errors.Join(err, readErr)
+	}
+	if err != nil {
+		return nil, err
+	}
+	o, err := p.decide(v)
+	stored := c.next.DeepCopy()
+	stored.Data, stored.Annotations = o.data, o.annotations
+	return stored, err
+}
+
+func (w world) write(old, next *corev1.Secret) (*corev1.Secret, error) {
+	return w.run(change{old: old, next: next})
+}
+
+func (w world) refresh(live *corev1.Secret) (*corev1.Secret, error) {
+	return w.run(change{old: live, next: live, request: &request{}})
+}
+
+func manifest(annotations, data texts) *corev1.Secret {
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db", Annotations: maps.Clone(annotations)},
+		Data:       map[string][]byte{},
+	}
+	for key, text := range data {
+		secret.Data[key] = []byte(text)
+	}
+	return secret
+}
+
+func dataOf(secret *corev1.Secret) texts {
+	data := texts{}
+	for key, value := range secret.Data {
+		data[key] = string(value)
+	}
+	return data
+}
+
+func identical(a, b *corev1.Secret) bool {
+	return sameData(a.Data, b.Data) && maps.Equal(a.Annotations, b.Annotations)
+}

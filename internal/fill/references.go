@@ -1,0 +1,140 @@
+package fill
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/keyfill/keyfill/internal/admit"
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/ref"
+)
+
+// references are all that one Secret asks of the stores.
+type references struct {
+	from []ref.Ref
+	// keys holds the annotated and the inline templates.
+	keys map[string]ref.Template
+	// sources are distinct.
+	sources []ref.Source
+}
+
+// A KeyError is the failure of one key's reference.
+type KeyError struct {
+	Key string
+	Err error
+}
+
+func (e *KeyError) Error() string { return annotation.Labelled(fmt.Sprintf("key %q", e.Key), e.Err) }
+func (e *KeyError) Unwrap() error { return e.Err }
+
+func forKey(key string, err error) error {
+	return each(err, func(err error) error { return &KeyError{Key: key, Err: err} })
+}
+
+func forFrom(err error) error {
+	return each(err, func(err error) error { return &annotation.Problem{Name: annotation.From, Err: err} })
+}
+
+func each(err error, wrap func(error) error) error {
+	all := admit.Flatten(err)
+	for i := range all {
+		all[i] = wrap(all[i])
+	}
+	return errors.Join(all...)
+}
+
+// parseReferences returns those that parse along with the errors of the rest, or nil if a limit is passed.
+func parseReferences(syntax ref.Syntax, s spec, inline map[string]string) (*references, error) {
+	if s.excess != nil {
+		return nil, s.excess
+	}
+	r := &references{keys: map[string]ref.Template{}}
+	var problems problemList
+	if s.hasFrom {
+		var err error
+		r.from, err = syntax.From(s.from)
+		problems.add(forFrom(err))
+	}
+	var count tally
+	if err := count.add(r.from, 0); err != nil {
+		return nil, err
+	}
+	all := slices.Clone(r.from)
+	for _, key := range slices.Sorted(maps.Keys(merged(s.values, inline))) {
+		var template ref.Template
+		var err error
+		if text, ok := inline[key]; ok {
+			template, err = syntax.Inline(text, s.dialect)
+		} else {
+			template, err = syntax.Value(s.values[key])
+		}
+		if err != nil {
+			if problems.add(forKey(key, err)); problems.full() {
+				return nil, problems.err()
+			}
+			continue
+		}
+		refs := template.Refs()
+		if err := count.add(refs, template.Escapes()); err != nil {
+			return nil, err
+		}
+		r.keys[key], all = template, append(all, refs...)
+	}
+	if r.sources = distinctSources(all); len(r.sources) > resolver.MaxSecrets {
+		return nil, overLimit(fmt.Sprintf("%d distinct secrets in one object, with %d", resolver.MaxSecrets, len(r.sources)), spreadOut)
+	}
+	return r, problems.err()
+}
+
+func merged(a, b map[string]string) map[string]string {
+	out := make(map[string]string, len(a)+len(b))
+	maps.Copy(out, a)
+	maps.Copy(out, b)
+	return out
+}
+
+func distinctSources(refs []ref.Ref) []ref.Source {
+	var sources []ref.Source
+	seen := make(map[ref.Source]bool, len(refs))
+	for _, r := range refs {
+		if !seen[r.Source] {
+			seen[r.Source] = true
+			sources = append(sources, r.Source)
+		}
+	}
+	return sources
+}
+
+// each visits every reference, with a function that says in an error where it was written.
+func (r *references) each(visit func(r ref.Ref, locate func(error) error)) {
+	for _, line := range r.from {
+		visit(line, forFrom)
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.keys)) {
+		for _, one := range r.keys[key].Refs() {
+			visit(one, func(err error) error { return forKey(key, err) })
+		}
+	}
+}
+
+func sameFrom(syntax ref.Syntax, a, b string) bool {
+	if a == b {
+		return true
+	}
+	left, leftErr := syntax.From(a)
+	right, rightErr := syntax.From(b)
+	return leftErr == nil && rightErr == nil &&
+		slices.EqualFunc(left, right, func(x, y ref.Ref) bool { return x.Canonical() == y.Canonical() })
+}
+
+func sameValue(syntax ref.Syntax, a, b string) bool {
+	if a == b {
+		return true
+	}
+	left, leftErr := syntax.Value(a)
+	right, rightErr := syntax.Value(b)
+	return leftErr == nil && rightErr == nil && left.Canonical() == right.Canonical()
+}

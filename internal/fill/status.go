@@ -1,0 +1,63 @@
+package fill
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/ref"
+)
+
+// A Status is what the leader can tell from a Secret's annotations alone.
+type Status struct {
+	// Newer says that a later release has written its state.
+	Newer bool
+	// Filled says that keyfill has filled it in this namespace.
+	Filled bool
+	// Interval is zero if it is never refreshed.
+	Interval time.Duration
+	// Unacknowledged says that it has changed, and that some workload may have no record of what it held.
+	Unacknowledged bool
+
+	name  types.NamespacedName
+	terms terms
+	spec  spec
+	state *state
+}
+
+// StatusOf reads a Secret's annotations.
+func StatusOf(f *Filler, name types.NamespacedName, annotations map[string]string) Status {
+	s, err := parseState(annotations[annotation.State])
+	status := Status{Newer: err != nil, Filled: s != nil && s.Namespace == name.Namespace, name: name, terms: f.terms(), state: s}
+	if !status.Filled {
+		return status
+	}
+	status.spec, _ = readSpec(annotations)
+	status.Unacknowledged = s.Adopted || len(s.Unrecorded) > 0
+	switch config := f.Config(); {
+	case status.spec.never, s.Immutable:
+	case status.spec.refresh != 0:
+		status.Interval = max(status.spec.refresh, config.MinRefresh.Duration)
+	default:
+		status.Interval = config.Refresh.Duration
+	}
+	return status
+}
+
+// Sources returns what a filled Secret refers to.
+func (s Status) Sources() ([]ref.Source, error) { return sourcesOf(s.terms, s.spec, s.state) }
+
+// FilledFrom reports whether the last fill read exactly this.
+func (s Status) FilledFrom(sums map[ref.Source]resolver.Sum) bool {
+	return s.Filled && s.state.Reads == readsDigest(s.terms.key, s.name.Namespace, s.name.Name, sums)
+}
+
+func sourcesOf(t terms, asked spec, s *state) ([]ref.Source, error) {
+	parsed, err := parseReferences(t.syntax, asked, s.placeholders(t.key))
+	if err != nil {
+		return nil, err
+	}
+	return parsed.sources, nil
+}

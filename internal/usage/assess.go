@@ -1,0 +1,211 @@
+package usage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
+)
+
+// maxWaited bounds the revisions that are remembered for one wait.
+const maxWaited = 16
+
+// An Assessment is one version of a workload against what it uses now.
+type Assessment struct {
+	Reference *corev1.ObjectReference
+	Progress  Progress
+	// Limit is the limit that it has passed, if any. Unfollowed says that nothing else is then known.
+	Limit      error
+	Unfollowed bool
+
+	// Revision is what a Pod would be stamped with now.
+	Revision string
+	// Cause says why its Pods are behind. It is empty if they are not.
+	Cause string
+	// Waited are the revisions that it has had while they were.
+	Waited []string
+	// Changed has the version of each object that they are behind on. A ConfigMap has no name there.
+	Changed map[types.NamespacedName]string
+	// Unchanged are its other filled Secrets.
+	Unchanged []types.NamespacedName
+	// Lacking names what new Pods could not start without. Lost says that some of it was there before.
+	Lacking string
+	Lost    bool
+
+	entry *mirror.Entry[workload]
+	key   hashkey.Key
+	views []view
+	held  state
+}
+
+// Rolls reports whether the workload needs a rollout, and can have one.
+func (a *Assessment) Rolls() bool { return a.Cause != "" && a.Lacking == "" }
+
+// rolled returns nil unless keyfill is to roll the workload.
+func (o *Observer) rolled(ctx context.Context, i ID) (*mirror.Entry[workload], error) {
+	if !o.Cluster.Enabled(i.Namespace) {
+		return nil, nil
+	}
+	entry, err := o.Index.load(ctx, i)
+	if entry == nil || !o.policy(&entry.Summary).rolls || entry.Summary.state().Version > summedVersion {
+		return nil, err
+	}
+	return entry, nil
+}
+
+// Assess returns nil for a workload that keyfill does not roll. waited is from its last Assessment.
+func (o *Observer) Assess(ctx context.Context, i ID, waited []string) (*Assessment, error) {
+	entry, err := o.rolled(ctx, i)
+	if entry == nil {
+		return nil, err
+	}
+	w := &entry.Summary
+	a := &Assessment{Progress: w.progress(), Limit: o.ignoredItems(w), entry: entry, key: o.Key(), Reference: &corev1.ObjectReference{
+		APIVersion: i.kind.apiVersion(), Kind: string(i.kind), Namespace: i.Namespace, Name: i.Name, UID: w.uid, ResourceVersion: entry.ResourceVersion,
+	}}
+	if a.views, err = o.observe(ctx, a.key, i.Namespace, w, followedOnly); err == nil {
+		_, err = w.encode(current(a.key.ID(), a.views))
+	}
+	if isLimit(err) {
+		a.Limit, a.Unfollowed = err, true
+		return a, nil
+	} else if err != nil {
+		return a, err
+	}
+	recorded := w.state()
+	a.describe(i.Namespace, decide(a.key.ID(), recorded, a.views))
+	if waited == nil {
+		waited = recorded.Waited
+	}
+	if a.Cause == "" && len(waited) > 0 {
+		if stray, err := o.strayPod(ctx, i, waited, a.Revision); err != nil {
+			return a, err
+		} else if stray != "" {
+			a.Cause, a.Waited = fmt.Sprintf("Pod %s started with a value that has since changed back", stray), waited
+		}
+	} else if a.Cause != "" {
+		if a.Waited = waited; !slices.Contains(waited, a.Revision) {
+			a.Waited = append(slices.Clone(waited[max(len(waited)-maxWaited+1, 0):]), a.Revision)
+		}
+	}
+	a.held.Waited = a.Waited
+	return a, nil
+}
+
+func (a *Assessment) describe(namespace string, d decision) {
+	a.Revision, a.held, a.Lost, a.Changed = revision(a.key, a.views), d.held, d.gone, map[types.NamespacedName]string{}
+	var titles []string
+	for _, v := range d.changed {
+		name := types.NamespacedName{Namespace: namespace, Name: v.name}
+		if v.kind != secretKind {
+			name = types.NamespacedName{}
+		}
+		titles, a.Changed[name] = append(titles, v.title()), v.version
+	}
+	if len(titles) > 0 {
+		a.Cause = summarizeList(titles) + " changed"
+	}
+	if len(d.lacking) > 0 {
+		a.Lacking = summarizeList(d.lacking)
+	}
+	for _, v := range a.views {
+		name := types.NamespacedName{Namespace: namespace, Name: v.name}
+		if _, changed := a.Changed[name]; v.filled != nil && !changed {
+			a.Unchanged = append(a.Unchanged, name)
+		}
+	}
+}
+
+// summarizeList keeps an event within its size limit.
+func summarizeList(items []string) string {
+	text := items[0]
+	for _, item := range items[1:] {
+		if len(text)+len(item) > 700 {
+			return text + " and more"
+		}
+		text += ", " + item
+	}
+	return text
+}
+
+// ignoredItems repeats admission's warning, which a workload that is older than its namespace's label never got.
+func (o *Observer) ignoredItems(w *workload) error {
+	var tooMany error
+	if _, more := firstItems(w.annotations[annotation.Watch]); more {
+		tooMany = tooManyItems(annotation.Watch)
+	}
+	reloader := o.policy(w).reloader
+	return errors.Join(tooMany, reloader[secretKind].pastLimit, reloader[configMapKind].pastLimit)
+}
+
+// strayPod names a Pod of the workload that started with one of the revisions that waited, and not with the present one.
+func (o *Observer) strayPod(ctx context.Context, i ID, waited []string, present string) (name string, err error) {
+	err = eachListed(ctx, "Pods", o.Cluster.Client.CoreV1().Pods(i.Namespace).List, unfinished, func(pod *corev1.Pod) {
+		owner, _ := ownerOf(pod)
+		if entry := o.Index.get(owner); entry != nil && entry.Summary.workloadRef != "" {
+			owner.kind, owner.Name = deploymentKind, entry.Summary.workloadRef
+		}
+		stamp := pod.Annotations[annotation.Revision]
+		if owner == i && pod.DeletionTimestamp == nil && stamp != "" && stamp != present && slices.Contains(waited, stamp) {
+			name = pod.Name
+		}
+	})
+	return name, err
+}
+
+// Hold returns the patch that brings the record up to date while the Pods stay as they are, or nil if it is.
+func (a *Assessment) Hold() (*kube.MetadataPatch, error) {
+	held, err := a.entry.Summary.encode(a.held)
+	if err != nil || held == a.entry.Summary.annotations[annotation.State] {
+		return nil, err
+	}
+	return &kube.MetadataPatch{ResourceVersion: a.entry.ResourceVersion, Own: map[string]string{annotation.State: held}}, nil
+}
+
+// Roll returns the patch that replaces the Pods.
+func (a *Assessment) Roll() kube.MetadataPatch {
+	state, _ := a.entry.Summary.encode(current(a.key.ID(), a.views)) // Assess has seen it fit
+	return kube.MetadataPatch{
+		ResourceVersion: a.entry.ResourceVersion,
+		Own:             map[string]string{annotation.State: state},
+		Template:        map[string]string{annotation.Revision: nextStamp(a.key, a.views, a.entry.Summary.stamp())},
+	}
+}
+
+// Recorded reports whether each workload that follows a Secret has a record of it. It reads no Secret.
+func (o *Observer) Recorded(ctx context.Context, secret types.NamespacedName) bool {
+	used := object{secretKind, secret.Name}
+	var annotations kube.Annotations
+	if entry := o.Cluster.Secrets.Get(secret); entry != nil {
+		annotations = entry.Summary
+	}
+	for _, i := range o.Index.consumers(secret.Namespace, used) {
+		entry, err := o.rolled(ctx, i)
+		if err != nil {
+			return false
+		} else if entry == nil {
+			continue
+		}
+		recorded, p := entry.Summary.state(), o.policy(&entry.Summary)
+		if _, ok := recorded.Uses[used.String()]; ok && recorded.HashKey == o.Key().ID() {
+			continue
+		}
+		for _, u := range entry.Summary.uses {
+			if u.object == used && p.follows(u, annotations, true) {
+				return false
+			}
+		}
+		if p.reloader[secretKind].lists(secret.Name) && p.follows(use{object: used}, annotations, true) {
+			return false
+		}
+	}
+	return true
+}

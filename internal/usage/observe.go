@@ -1,0 +1,213 @@
+package usage
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/fill"
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
+)
+
+// An Observer reads what workloads use. It always reads live: a cached Secret could be older than
+// a workload's record, and would then look like a change.
+type Observer struct {
+	Cluster *kube.Cluster
+	Index   *Index
+	Key     func() hashkey.Key
+	Config  func() *config.Config
+
+	// observing bounds the views that a namespace has in the making, and reading the objects that it has in memory.
+	observing, reading slots
+}
+
+func (o *Observer) policy(w *workload) policy {
+	return w.policy(o.Config().Rollout.ReloaderAnnotations)
+}
+
+func (o *Observer) mirror(kind objectKind) *mirror.Mirror[kube.Annotations] {
+	if kind == secretKind {
+		return o.Cluster.Secrets
+	}
+	return o.Cluster.ConfigMaps
+}
+
+type thoroughness bool
+
+const (
+	// everything reads each object that could be followed, as one apply may have just adopted it.
+	everything thoroughness = true
+	// followedOnly takes the mirror's word that an object is not followed.
+	followedOnly thoroughness = false
+)
+
+func (o *Observer) observe(ctx context.Context, key hashkey.Key, namespace string, w *workload, how thoroughness) ([]view, error) {
+	if w.hugeTemplate {
+		return nil, errHugeTemplate
+	}
+	if len(w.uses) > maxObjects {
+		return nil, errTooManyObjects
+	}
+	release, err := o.observing.acquire(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	p := o.policy(w)
+	candidates, err := o.candidates(ctx, namespace, w, p)
+	if err != nil {
+		return nil, err
+	}
+	views := make([]*view, len(candidates))
+	var keys atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(slotsPerNamespace)
+	for i, u := range candidates {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			known := o.mirror(u.kind).Get(types.NamespacedName{Namespace: namespace, Name: u.name})
+			if how == followedOnly && known != nil && !known.Abridged && !p.follows(u, known.Summary, filled(namespace, u, known.Summary) != nil) {
+				return nil
+			}
+			release, err := o.reading.acquire(ctx, namespace)
+			if err != nil {
+				return err
+			}
+			defer release()
+			found, err := o.fetch(ctx, namespace, u.object)
+			if err == nil {
+				views[i], err = p.view(key, namespace, u, found, &keys)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	var followed []view
+	for _, v := range views {
+		if v != nil {
+			followed = append(followed, *v)
+		}
+	}
+	return followed, nil
+}
+
+// candidates are the workload's uses, and the objects that Reloader's patterns name.
+func (o *Observer) candidates(ctx context.Context, namespace string, w *workload, p policy) ([]use, error) {
+	all := usesOf(w.uses)
+	for _, kind := range slices.Sorted(maps.Keys(p.reloader)) {
+		rules := p.reloader[kind]
+		if len(rules.names) == 0 {
+			continue
+		}
+		var names []string
+		for _, entry := range o.mirror(kind).InNamespace(namespace) {
+			names = append(names, entry.Name)
+		}
+		for recorded := range w.state().Uses { // a deleted one may come back
+			if name, ok := strings.CutPrefix(recorded, string(kind)+"/"); ok && canExist(name) {
+				names = append(names, name)
+			}
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			if err := ctx.Err(); err != nil {
+				return nil, err
+			}
+			if rules.lists(name) {
+				all.of(object{kind, name}).whole = true
+			}
+			if len(all.list) > maxObjects {
+				return nil, errTooManyObjects
+			}
+		}
+	}
+	return slices.DeleteFunc(all.list, func(u use) bool { return u.name == "" || !p.mayFollow(u) }), nil
+}
+
+// contents are a Secret's or ConfigMap's.
+type contents struct {
+	version     string
+	annotations map[string]string
+	data        map[string][]byte
+}
+
+// view returns nil for an object that is not followed. found is nil if it does not exist.
+// keys counts those of all the workload's views.
+func (p policy) view(key hashkey.Key, namespace string, u use, found *contents, keys *atomic.Int64) (*view, error) {
+	v := &view{use: u}
+	if found == nil {
+		return v, nil
+	}
+	v.version, v.filled = found.version, filled(namespace, u, found.annotations)
+	if !p.follows(u, found.annotations, v.filled != nil) {
+		return nil, nil
+	}
+	count := len(found.data)
+	if v.filled != nil {
+		count = max(count, len(v.filled.Keys), len(v.filled.Kept))
+	}
+	if keys.Add(int64(count)) > maxKeys {
+		return nil, errTooManyKeys
+	}
+	v.digest(key, namespace, found.data)
+	return v, nil
+}
+
+func canExist(name string) bool {
+	return len(name) <= validation.DNS1123SubdomainMaxLength && len(validation.IsDNS1123Subdomain(name)) == 0
+}
+
+func filled(namespace string, u use, annotations map[string]string) *fill.Summary {
+	if u.kind != secretKind {
+		return nil
+	}
+	return fill.Summarize(namespace, annotations)
+}
+
+// fetch returns nil for an object that does not exist.
+func (o *Observer) fetch(ctx context.Context, namespace string, what object) (*contents, error) {
+	if !canExist(what.name) { // a volume can name anything, and the client would fail on it for ever
+		return nil, nil
+	}
+	core := o.Cluster.Client.CoreV1()
+	if what.kind == secretKind {
+		s, err := core.Secrets(namespace).Get(ctx, what.name, metav1.GetOptions{})
+		if err != nil {
+			return nil, unlessNotFound(what, err)
+		}
+		return &contents{s.ResourceVersion, s.Annotations, s.Data}, nil
+	}
+	c, err := core.ConfigMaps(namespace).Get(ctx, what.name, metav1.GetOptions{})
+	if err != nil {
+		return nil, unlessNotFound(what, err)
+	}
+	data := make(map[string][]byte, len(c.Data)+len(c.BinaryData))
+	maps.Copy(data, c.BinaryData)
+	for key, text := range c.Data {
+		data[key] = []byte(text)
+	}
+	return &contents{c.ResourceVersion, c.Annotations, data}, nil
+}
+
+func unlessNotFound(what object, err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return fmt.Errorf("reading %s: %w", what.title(), err)
+}

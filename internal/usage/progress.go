@@ -1,0 +1,75 @@
+package usage
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
+)
+
+// Progress is how far a workload's own controller has got.
+type Progress struct {
+	Generation int64
+	// UnderWay says that Pods are being replaced.
+	UnderWay bool
+	// NoRestartReason says why a new template would restart no Pod, if it would not.
+	NoRestartReason string
+	// Stamped is when keyfill last wrote to a template whose stamp it owns.
+	Stamped time.Time
+}
+
+func (w *workload) progress() Progress {
+	return Progress{w.generation, !w.complete && w.noRestartReason == "", w.noRestartReason, w.stamped}
+}
+
+// Kind is the workload's, such as Deployment.
+func (i ID) Kind() string { return string(i.kind) }
+
+// Progress reports false for a workload that does not exist.
+func (x *Index) Progress(i ID) (Progress, bool) {
+	if entry := x.get(i); entry != nil {
+		return entry.Summary.progress(), true
+	}
+	return Progress{}, false
+}
+
+// Patch writes to a workload.
+func (x *Index) Patch(ctx context.Context, i ID, patch kube.MetadataPatch) (Progress, error) {
+	written, err := x.patch(ctx, i, patch)
+	return written.progress(), err
+}
+
+// All returns every workload.
+func (x *Index) All() []ID { return x.find((*mirror.Mirror[workload]).All) }
+
+// InNamespace returns a namespace's workloads.
+func (x *Index) InNamespace(namespace string) []ID {
+	return x.find(func(m *mirror.Mirror[workload]) []*mirror.Entry[workload] { return m.InNamespace(namespace) })
+}
+
+// UsingSecret returns the workloads that may follow a Secret.
+func (x *Index) UsingSecret(name types.NamespacedName) []ID {
+	return x.consumers(name.Namespace, object{secretKind, name.Name})
+}
+
+// UsingConfigMap returns the workloads that may follow a ConfigMap.
+func (x *Index) UsingConfigMap(name types.NamespacedName) []ID {
+	return x.consumers(name.Namespace, object{configMapKind, name.Name})
+}
+
+// Subscribe calls handle for each workload, then for each change until ctx ends. It replaces any earlier subscriber.
+func (x *Index) Subscribe(ctx context.Context, handle func(i ID, statusOnly bool)) error {
+	return x.subscribe(ctx, func(k kind, change mirror.Change[workload]) {
+		handle(ID{k, change.NamespacedName}, change.Before != nil && change.After != nil && sameButForStatus(change.Before, change.After))
+	})
+}
+
+func sameButForStatus(before, after *mirror.Entry[workload]) bool {
+	b, a := &before.Summary, &after.Summary
+	return !before.Abridged && !after.Abridged && b.uid == a.uid && b.generation == a.generation && b.owned == a.owned &&
+		b.stateRoom == a.stateRoom && maps.Equal(b.annotations, a.annotations)
+}

@@ -1,0 +1,205 @@
+package usage
+
+import (
+	"bytes"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/kube"
+	"github.com/keyfill/keyfill/internal/mirror"
+)
+
+type kind string
+
+const (
+	deploymentKind  kind = "Deployment"
+	statefulSetKind kind = "StatefulSet"
+	daemonSetKind   kind = "DaemonSet"
+	rolloutKind     kind = "Rollout"
+)
+
+var rollouts = schema.GroupVersionResource{Group: "argoproj.io", Version: "v1alpha1", Resource: "rollouts"}
+
+func (k kind) apiVersion() string {
+	if k == rolloutKind {
+		return rollouts.GroupVersion().String()
+	}
+	return appsv1.SchemeGroupVersion.String()
+}
+
+// An ID names a workload.
+type ID struct {
+	kind kind
+	types.NamespacedName
+}
+
+func (i ID) String() string { return string(i.kind) + " " + i.NamespacedName.String() }
+
+// A workload is all that keyfill keeps of one.
+type workload struct {
+	uid                              types.UID
+	generation                       int64
+	version                          string
+	annotations, templateAnnotations kube.Annotations
+	uses                             []use
+	// stateRoom is the bytes that its state may take. noStampRoom says that its template's annotations are full.
+	stateRoom   int
+	noStampRoom bool
+	// hugeTemplate says that the template was not read.
+	hugeTemplate bool
+	// hasTemplate is false for a Rollout that borrows a Deployment's.
+	hasTemplate bool
+	// workloadRef is that Deployment's name.
+	workloadRef string
+	owned       bool
+	// noRestartReason says why a new template would restart no Pod, if it would not.
+	noRestartReason string
+	// complete says that no rollout is under way.
+	complete bool
+	// stamped is when keyfill last wrote to a template whose stamp it owns.
+	stamped time.Time
+}
+
+func (w *workload) stamp() string { return w.templateAnnotations[annotation.Revision] }
+func (w *workload) state() state  { return parseState(w.annotations[annotation.State]) }
+
+// encode returns a state as this workload can hold it.
+func (w *workload) encode(s state) (string, error) {
+	if len(s.Uses) > 0 && w.noStampRoom {
+		return "", errNoRoom
+	}
+	return s.within(w.stateRoom)
+}
+
+// size estimates the memory that a workload takes in the Index.
+func (w workload) size() int {
+	const perUse, perKey = 400, 32
+	size := mirror.SizeOf(w.annotations) + mirror.SizeOf(w.templateAnnotations)
+	for _, u := range w.uses {
+		size += perUse + 2*len(u.name)
+		for _, key := range u.keys {
+			size += perKey + len(key)
+		}
+	}
+	return size
+}
+
+// abridged keeps what pacing needs, and a template's references if they are few: they keep its companion from being collected.
+func (w workload) abridged() workload {
+	w.annotations, w.uses = nil, nil
+	if mirror.SizeOf(w.templateAnnotations) > 6<<10 {
+		w.templateAnnotations = nil
+	}
+	return w
+}
+
+// relevant is kube.Relevant, less the items of a list that are past the limit.
+func relevant(annotations map[string]string) kube.Annotations {
+	kept := kube.Relevant(annotations)
+	for _, name := range []string{annotation.Watch, reloadList(secretKind), reloadList(configMapKind)} {
+		if text, ok := kept[name]; ok {
+			kept[name] = shortList(text)
+		}
+	}
+	return kept
+}
+
+func summarize(meta *metav1.ObjectMeta, template *corev1.PodTemplateSpec) workload {
+	w := workload{
+		uid: meta.UID, version: meta.ResourceVersion, generation: meta.Generation, annotations: relevant(meta.Annotations), stateRoom: stateRoom(meta.Annotations),
+		owned: metav1.GetControllerOfNoCopy(meta) != nil, hasTemplate: template != nil,
+	}
+	used := usesOf(nil)
+	if template != nil {
+		w.templateAnnotations, w.noStampRoom, used = relevant(template.Annotations), !stampFits(template.Annotations), podUses(&template.Spec)
+		used.addCompanion(template.Annotations)
+	}
+	used.addWatches(w.annotations[annotation.Watch])
+	w.uses = used.list
+	for _, entry := range meta.ManagedFields {
+		if entry.Manager == annotation.FieldManager && entry.Time != nil && entry.FieldsV1 != nil &&
+			bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(annotation.Revision)) {
+			w.stamped = entry.Time.Time
+		}
+	}
+	return w
+}
+
+const (
+	reasonPaused   = "it is paused"
+	reasonOnDelete = "its update strategy is OnDelete"
+)
+
+func summarizeDeployment(d *appsv1.Deployment) workload {
+	w, status := summarize(&d.ObjectMeta, &d.Spec.Template), d.Status
+	wanted := ptr.Deref(d.Spec.Replicas, 1)
+	w.complete = status.ObservedGeneration >= d.Generation &&
+		status.UpdatedReplicas >= wanted && status.Replicas == status.UpdatedReplicas && status.AvailableReplicas >= wanted
+	if d.Spec.Paused {
+		w.noRestartReason = reasonPaused
+	}
+	return w
+}
+
+func summarizeStatefulSet(s *appsv1.StatefulSet) workload {
+	w, status := summarize(&s.ObjectMeta, &s.Spec.Template), s.Status
+	wanted, held := ptr.Deref(s.Spec.Replicas, 1), int32(0)
+	if rolling := s.Spec.UpdateStrategy.RollingUpdate; rolling != nil {
+		held = ptr.Deref(rolling.Partition, 0)
+	}
+	w.complete = status.ObservedGeneration >= s.Generation && status.UpdatedReplicas >= wanted-held && status.ReadyReplicas >= wanted
+	if s.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType {
+		w.noRestartReason = reasonOnDelete
+	}
+	return w
+}
+
+func summarizeDaemonSet(d *appsv1.DaemonSet) workload {
+	w, status := summarize(&d.ObjectMeta, &d.Spec.Template), d.Status
+	w.complete = status.ObservedGeneration >= d.Generation &&
+		status.UpdatedNumberScheduled >= status.DesiredNumberScheduled && status.NumberAvailable >= status.DesiredNumberScheduled
+	if d.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType {
+		w.noRestartReason = reasonOnDelete
+	}
+	return w
+}
+
+// rollout is the part of an Argo Rollout that keyfill reads. Its module would bring in all of Argo.
+type rollout struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Paused      bool                    `json:"paused"`
+		Template    *corev1.PodTemplateSpec `json:"template"`
+		WorkloadRef *struct {
+			Name string `json:"name"`
+		} `json:"workloadRef"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration string `json:"observedGeneration"`
+		Phase              string `json:"phase"`
+	} `json:"status"`
+}
+
+func summarizeRollout(r *rollout) workload {
+	template, workloadRef := r.Spec.Template, ""
+	if r.Spec.WorkloadRef != nil {
+		template, workloadRef = nil, r.Spec.WorkloadRef.Name
+	}
+	w := summarize(&r.ObjectMeta, template)
+	if canExist(workloadRef) { // the CRD takes any text
+		w.workloadRef = workloadRef
+	}
+	w.complete = r.Status.ObservedGeneration == strconv.FormatInt(r.Generation, 10) && r.Status.Phase == "Healthy"
+	if r.Spec.Paused {
+		w.noRestartReason = reasonPaused
+	}
+	return w
+}
