@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
@@ -37,15 +38,18 @@ func secretIn(a answer, m mount) (store.Secret, error) {
 	var versioned struct {
 		Data     json.RawMessage `json:"data"`
 		Metadata *struct {
-			DeletionTime string `json:"deletion_time"`
-			Destroyed    bool   `json:"destroyed"`
+			CreatedTime  time.Time `json:"created_time"`
+			DeletionTime string    `json:"deletion_time"`
+			Destroyed    bool      `json:"destroyed"`
 		} `json:"metadata"`
 	}
 	switch {
 	case json.Unmarshal(a.Data, &versioned) != nil || versioned.Metadata == nil:
 		return store.Secret{}, remote.ErrGarbled
 	case a.status == http.StatusOK: // A live version can have a deletion time, in the future.
-		return payload(versioned.Data)
+		// The time orders versions where their numbers cannot: those start again when a secret is made again.
+		secret, err := payload(versioned.Data)
+		return secret.WithCreated(versioned.Metadata.CreatedTime), err
 	case versioned.Metadata.Destroyed:
 		return store.Secret{}, fmt.Errorf("%w: this version of the secret was destroyed", store.ErrAbsent)
 	case versioned.Metadata.DeletionTime != "":
