@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/check"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/status"
-	"github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/english"
 	"github.com/keyfill/keyfill/internal/kube"
-	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/resolver/store"
 )
 
@@ -83,7 +83,7 @@ func storeEnvironment(flags *clusterFlags) config.Environment {
 	if err == nil {
 		var cluster *kube.Cluster
 		if cluster, err = kube.Connect(restConfig, ""); err == nil {
-			return cluster.Environment()
+			return config.EnvironmentOf(cluster)
 		}
 	}
 	return config.Environment{Token: func(context.Context, string, string, string) (string, error) {

@@ -12,10 +12,10 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate/inline"
-	"github.com/keyfill/keyfill/internal/config"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 // verifyTimeout outlasts the longest that the API server waits for a webhook.

@@ -13,8 +13,8 @@ import (
 	"k8s.io/klog/v2"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/server"
-	"github.com/keyfill/keyfill/internal/config"
 )
 
 // There is no level below debug: from -v=8, client-go would log the bodies of Secrets.

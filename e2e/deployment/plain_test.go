@@ -1,7 +1,9 @@
 package deployment_test
 
 import (
+	"encoding/json"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -9,8 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/keyfill/keyfill/internal/config"
+	"sigs.k8s.io/yaml"
 )
 
 const installFile = "../../manifests/install.yaml"
@@ -44,25 +45,28 @@ func TestPlainManifest(t *testing.T) {
 		equal(t, "warnings", out.Stderr, "")
 		return out.Stdout
 	}
-	installedConfig := func() *config.Config {
+	installedStores := func() map[string]json.RawMessage {
 		t.Helper()
 		file := filepath.Join(t.TempDir(), "config.yaml")
 		text := kubectl("get", "configmap", name, "--namespace", namespace, "--output", `jsonpath={.data.config\.yaml}`)
 		must(t, os.WriteFile(file, []byte(text), 0o600))
-		loaded, err := config.Load(file)
-		must(t, err)
-		return loaded
+		if out, err := exec.CommandContext(ctx, built(t).Binary, "check", "--config", file).CombinedOutput(); err != nil {
+			t.Fatalf("keyfill check: %v\n%s", err, out)
+		}
+		var config struct{ Stores map[string]json.RawMessage }
+		must(t, yaml.Unmarshal([]byte(text), &config))
+		return config.Stores
 	}
 
 	kubectl("apply", "--server-side", "--filename", installFile)
-	equal(t, "default stores", len(installedConfig().Stores), 0)
+	equal(t, "default stores", len(installedStores()), 0)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: podTemplate(t, kube).Spec}
 	_, err := kube.Client.CoreV1().Pods(namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	must(t, err) // the Namespace enforces the restricted level
 
 	overlay := documentedKustomization(t)
 	kubectl("apply", "--server-side", "--kustomize", overlay)
-	equal(t, "patched stores", len(installedConfig().Stores), 1)
+	equal(t, "patched stores", len(installedStores()), 1)
 	equal(t, "image", podTemplate(t, kube).Spec.Containers[0].Image, "registry.example.com/keyfill:0.1.0")
 	kubectl("diff", "--server-side", "--kustomize", overlay) // fails if applying again would change anything
 
@@ -70,5 +74,5 @@ func TestPlainManifest(t *testing.T) {
 	if _, err := kube.Kubectl(ctx, "", "apply", "--server-side", "--kustomize", overlay); err == nil || !strings.Contains(err.Error(), "conflict") {
 		t.Errorf("applying over an edit: got %v, want a conflict", err)
 	}
-	equal(t, "edited stores", len(installedConfig().Stores), 0)
+	equal(t, "edited stores", len(installedStores()), 0)
 }

@@ -1,35 +1,22 @@
-// Package config reads keyfill's configuration file.
+// Package config holds the settings that admission and the controllers follow. The command reads
+// them from its configuration file.
 package config
 
 import (
 	"encoding/json"
 	"fmt"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/keyfill/keyfill/resolver/store/aws"
-	"github.com/keyfill/keyfill/resolver/store/azure"
-	"github.com/keyfill/keyfill/resolver/store/conjur"
-	"github.com/keyfill/keyfill/resolver/store/gcp"
-	"github.com/keyfill/keyfill/resolver/store/ibm"
-	"github.com/keyfill/keyfill/resolver/store/kubernetes"
-	"github.com/keyfill/keyfill/resolver/store/pulumi"
-	"github.com/keyfill/keyfill/resolver/store/vault"
 )
 
-// Config is the whole file.
+// Config is every setting but the stores, which the resolver holds.
 type Config struct {
-	// DefaultStore is the store that the name "path" stands for.
-	DefaultStore string `json:"defaultStore,omitempty"`
 	// Refresh is the interval for Secrets that ask for none.
-	Refresh Duration `json:"refresh,omitzero"`
+	Refresh Duration
 	// MinRefresh is the least that an annotation may ask for.
-	MinRefresh Duration `json:"minRefresh,omitzero"`
+	MinRefresh Duration
 	// CacheTTL is how long admissions share one read.
-	CacheTTL Duration         `json:"cacheTTL,omitzero"`
-	Rollout  Rollout          `json:"rollout,omitzero"`
-	Stores   map[string]Store `json:"stores,omitempty"`
+	CacheTTL Duration
+	Rollout  Rollout
 }
 
 // Rollout paces the restarts of workloads.
@@ -39,31 +26,6 @@ type Rollout struct {
 	// MaxConcurrent bounds the rollouts under way in one namespace. Zero lifts the bound.
 	MaxConcurrent       int  `json:"maxConcurrent"`
 	ReloaderAnnotations bool `json:"reloaderAnnotations,omitempty"`
-}
-
-// Store is one named store: exactly one kind of service, and who may read what from it.
-type Store struct {
-	Vault             *vault.Config             `json:"vault,omitempty"`
-	AWSSecretsManager *aws.SecretsManagerConfig `json:"awsSecretsManager,omitempty"`
-	AWSParameterStore *aws.ParameterStoreConfig `json:"awsParameterStore,omitempty"`
-	AWSKMS            *aws.KMSConfig            `json:"awsKMS,omitempty"`
-	AzureKeyVault     *azure.Config             `json:"azureKeyVault,omitempty"`
-	GCPSecretManager  *gcp.Config               `json:"gcpSecretManager,omitempty"`
-	Kubernetes        *kubernetes.Config        `json:"kubernetes,omitempty"`
-	PulumiESC         *pulumi.Config            `json:"pulumiESC,omitempty"`
-	Conjur            *conjur.Config            `json:"conjur,omitempty"`
-	IBMSecretsManager *ibm.Config               `json:"ibmSecretsManager,omitempty"`
-
-	// ServiceAccount is who keyfill logs in as, in each asking namespace.
-	ServiceAccount string `json:"serviceAccount,omitempty"`
-	Allow          []Rule `json:"allow,omitempty"`
-}
-
-// Rule lets namespaces read paths.
-type Rule struct {
-	Namespaces        []string              `json:"namespaces,omitempty"`
-	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector,omitempty"`
-	Paths             []string              `json:"paths"`
 }
 
 // Defaults is the configuration that an empty file gives.
@@ -93,7 +55,7 @@ func (d *Duration) UnmarshalJSON(raw []byte) error {
 	parsed, err := time.ParseDuration(text)
 	if err != nil {
 		d.unreadable = string(raw)
-		return nil //nolint:nilerr // check reports it
+		return nil //nolint:nilerr // Check reports it
 	}
 	d.Duration = parsed
 	return nil
@@ -102,7 +64,8 @@ func (d *Duration) UnmarshalJSON(raw []byte) error {
 // MarshalJSON writes what UnmarshalJSON reads.
 func (d Duration) MarshalJSON() ([]byte, error) { return json.Marshal(d.String()) }
 
-func (d Duration) check(field string, mayBeZero bool) error {
+// Check reports a mistake in the duration that field was given.
+func (d Duration) Check(field string, mayBeZero bool) error {
 	switch {
 	case d.unreadable != "":
 		return fmt.Errorf("%s: %s is not a duration; write a number with a unit, such as 30s, 5m or 24h", field, d.unreadable)

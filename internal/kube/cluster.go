@@ -38,6 +38,9 @@ type Labels = map[string]string
 type Cluster struct {
 	Client  kubernetes.Interface
 	Dynamic dynamic.Interface
+	// Address and HTTP reach the API server, for a store that makes its own client.
+	Address string
+	HTTP    *http.Client
 	// Namespace is keyfill's own.
 	Namespace string
 
@@ -47,8 +50,6 @@ type Cluster struct {
 	Secrets, ConfigMaps *mirror.Mirror[Annotations]
 
 	secrets metadata.Getter
-	address string
-	http    *http.Client
 }
 
 // Connect makes the clients. It calls nothing until Run.
@@ -87,7 +88,7 @@ func Connect(config *rest.Config, namespace string) (*Cluster, error) {
 	}
 	type options = mirror.Options[*metav1.PartialObjectMetadata, map[string]string]
 	return &Cluster{
-		Client: client, Dynamic: dynamicClient, Namespace: namespace, secrets: core("secrets"), address: address.String(), http: httpClient,
+		Client: client, Dynamic: dynamicClient, Namespace: namespace, secrets: core("secrets"), Address: address.String(), HTTP: httpClient,
 		Namespaces: mirror.New("namespaces", core("namespaces"), options{Summarize: summarizeNamespace}),
 		ConfigMaps: mirror.New("configmaps", core("configmaps"), options{Summarize: summarizeConfigMap}),
 		Secrets: mirror.New("secrets", core("secrets"), options{

@@ -10,12 +10,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/companion"
-	"github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/fill"
 	"github.com/keyfill/keyfill/internal/hashkey"
-	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/usage"
 	"github.com/keyfill/keyfill/resolver"
 )
@@ -79,13 +79,13 @@ func Manifests(ctx context.Context, in *manifest.Input, options Options) (Report
 
 // New returns a Checker, which the caller must close.
 func New(options Options) (*Checker, error) {
-	settings, stores := &config.Config{}, resolver.Config{AnyStore: true}
+	file, stores := &config.Config{}, resolver.Config{AnyStore: true}
 	if options.Config != nil {
 		var err error
 		if stores, err = options.Config.Resolver(options.Environment); err != nil {
 			return nil, err
 		}
-		settings = options.Config
+		file = options.Config
 	}
 	// A namespace whose labels are not among the manifests may well satisfy a selector.
 	for _, store := range stores.Stores {
@@ -97,7 +97,7 @@ func New(options Options) (*Checker, error) {
 	}
 	key, err := hashkey.New(make([]byte, hashkey.Size)) // its digests are thrown away
 	return &Checker{Options: options, labels: map[string]map[string]string{}, filler: &fill.Filler{
-		Resolver: resolver.New(stores), Key: func() hashkey.Key { return key }, Config: func() *config.Config { return settings },
+		Resolver: resolver.New(stores), Key: func() hashkey.Key { return key }, Config: file.Settings,
 	}}, err
 }
 

@@ -9,9 +9,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	kyaml "sigs.k8s.io/yaml"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/admit"
-	"github.com/keyfill/keyfill/internal/config"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 var (

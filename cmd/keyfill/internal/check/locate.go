@@ -8,10 +8,10 @@ import (
 	"go.yaml.in/yaml/v3"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/fill"
-	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 

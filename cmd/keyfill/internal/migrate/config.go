@@ -14,10 +14,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate/eso"
 	"github.com/keyfill/keyfill/internal/admit"
-	"github.com/keyfill/keyfill/internal/config"
-	"github.com/keyfill/keyfill/internal/manifest"
+	plain "github.com/keyfill/keyfill/internal/config"
 )
 
 // A draft is one store of the configuration, made of all the ESO stores that have its name.
@@ -48,7 +49,7 @@ const maxRuleBytes = 8 << 20
 
 // settings has only what a migration sets, so that the rest keeps keyfill's defaults.
 type settings struct {
-	MinRefresh config.Duration         `json:"minRefresh,omitzero"`
+	MinRefresh plain.Duration          `json:"minRefresh,omitzero"`
 	Stores     map[string]config.Store `json:"stores"`
 }
 

@@ -16,11 +16,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/check"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate/eso"
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/migrate/inline"
-	"github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/english"
-	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 

@@ -10,8 +10,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keyfill/keyfill/cmd/keyfill/internal/check"
-	"github.com/keyfill/keyfill/internal/config"
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 func read(t *testing.T, path, stdin string) *manifest.Input {

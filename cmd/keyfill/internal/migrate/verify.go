@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/kube"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 const concurrentDryRuns = 8

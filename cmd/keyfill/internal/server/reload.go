@@ -4,17 +4,18 @@ import (
 	"context"
 	"reflect"
 
-	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/metrics"
 )
 
 func (s *server) configure(next *config.Config) error {
-	stores, err := next.Resolver(s.cluster.Environment())
+	stores, err := next.Resolver(config.EnvironmentOf(s.cluster))
 	if err != nil {
 		return err
 	}
 	s.resolver.Configure(stores)
 	s.config.Store(next)
+	s.settings.Store(next.Settings())
 	return nil
 }
 

@@ -22,9 +22,10 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/companion"
-	"github.com/keyfill/keyfill/internal/config"
+	settings "github.com/keyfill/keyfill/internal/config"
 	"github.com/keyfill/keyfill/internal/controller"
 	"github.com/keyfill/keyfill/internal/fill"
 	"github.com/keyfill/keyfill/internal/hashkey"
@@ -68,6 +69,7 @@ type server struct {
 	Options
 	log      logr.Logger
 	config   atomic.Pointer[config.Config]
+	settings atomic.Pointer[settings.Config]
 	resolver *resolver.Resolver
 	cluster  *kube.Cluster
 	index    *usage.Index
@@ -157,8 +159,8 @@ func (s *server) newManager(restConfig *rest.Config) (manager.Manager, error) {
 
 func (s *server) wire(ctx context.Context, mgr manager.Manager) error {
 	s.events = mgr.GetEventRecorder("keyfill")
-	s.filler = &fill.Filler{Resolver: s.resolver, Key: s.keys.Key, Config: s.config.Load}
-	s.observer = &usage.Observer{Cluster: s.cluster, Index: s.index, Key: s.keys.Key, Config: s.config.Load}
+	s.filler = &fill.Filler{Resolver: s.resolver, Key: s.keys.Key, Config: s.settings.Load}
+	s.observer = &usage.Observer{Cluster: s.cluster, Index: s.index, Key: s.keys.Key, Config: s.settings.Load}
 	s.filler.Inspect = s.observer.Answer
 	s.companions = companion.New(s.cluster.Client, s.filler)
 

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 // externalSecretOf puts spec, whose lines are indented by two, from line 6 on.

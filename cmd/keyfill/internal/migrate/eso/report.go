@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 const (

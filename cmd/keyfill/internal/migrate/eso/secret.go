@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 // A secret is the manifest that takes an ExternalSecret's place.

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 type shape int

@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 const avpKVVersion = annotation.AVPPrefix + "kv-version"

@@ -3,7 +3,7 @@ package inline
 import (
 	"fmt"
 
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 // docs/commands.md states these limits.

@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/keyfill/keyfill/internal/manifest"
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 )
 
 // An entry is one key of a mapping, with its value.

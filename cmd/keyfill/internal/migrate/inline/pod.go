@@ -12,8 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/manifest"
 )
 
 const useASecret = "put the references on a Secret, and use it with secretKeyRef"

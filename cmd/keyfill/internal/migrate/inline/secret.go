@@ -11,8 +11,8 @@ import (
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/keyfill/keyfill/cmd/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/manifest"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 

@@ -22,10 +22,10 @@ func IsStoreName(name string) bool { return name != "path" && storeName.MatchStr
 
 func (c *Config) validate() []error {
 	problems := []error{
-		c.Refresh.check("refresh", false),
-		c.MinRefresh.check("minRefresh", false),
-		c.CacheTTL.check("cacheTTL", true),
-		c.Rollout.Settle.check("rollout.settle", true),
+		c.Refresh.Check("refresh", false),
+		c.MinRefresh.Check("minRefresh", false),
+		c.CacheTTL.Check("cacheTTL", true),
+		c.Rollout.Settle.Check("rollout.settle", true),
 	}
 	if c.Rollout.MaxConcurrent < 0 {
 		problems = append(problems, errors.New("rollout.maxConcurrent: is negative; write a count, or 0 for no limit"))

@@ -1,4 +1,4 @@
-package kube
+package config
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/kube"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/kubernetes"
 )
@@ -16,20 +16,29 @@ import (
 // tokenSeconds is the least that the API server allows. A token is used once, to log in.
 const tokenSeconds = 600
 
-// Environment is what stores need of this cluster.
-func (c *Cluster) Environment() config.Environment {
-	return config.Environment{
-		Cluster: kubernetes.Cluster{Address: c.address, Client: c.http, OwnNamespace: c.Namespace},
-		Token:   c.token,
+// An Environment is what stores need of the cluster. With the zero one they can still check paths.
+type Environment struct {
+	kubernetes.Cluster
+	// Token asks for a ServiceAccount's token.
+	Token func(ctx context.Context, namespace, serviceAccount, audience string) (string, error)
+}
+
+// EnvironmentOf returns the Environment that a connected cluster gives.
+func EnvironmentOf(cluster *kube.Cluster) Environment {
+	return Environment{
+		Cluster: kubernetes.Cluster{Address: cluster.Address, Client: cluster.HTTP, OwnNamespace: cluster.Namespace},
+		Token: func(ctx context.Context, namespace, serviceAccount, audience string) (string, error) {
+			return requestToken(ctx, cluster, namespace, serviceAccount, audience)
+		},
 	}
 }
 
-func (c *Cluster) token(ctx context.Context, namespace, serviceAccount, audience string) (string, error) {
+func requestToken(ctx context.Context, cluster *kube.Cluster, namespace, serviceAccount, audience string) (string, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
 	if audience != "" {
 		request.Spec.Audiences = []string{audience}
 	}
-	granted, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
+	granted, err := cluster.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
 	switch {
 	case err == nil:
 		return granted.Status.Token, nil

@@ -1,15 +1,9 @@
 package config
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/keyfill/keyfill/resolver"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/aws"
 	"github.com/keyfill/keyfill/resolver/store/azure"
@@ -21,11 +15,23 @@ import (
 	"github.com/keyfill/keyfill/resolver/store/vault"
 )
 
-// An Environment is what stores need of the cluster. With the zero one they can still check paths.
-type Environment struct {
-	kubernetes.Cluster
-	// Token asks for a ServiceAccount's token.
-	Token func(ctx context.Context, namespace, serviceAccount, audience string) (string, error)
+// Store is one named store: exactly one kind of service, and who may read what from it.
+// A new service needs a field here and a line in Store.kind, and nothing else.
+type Store struct {
+	Vault             *vault.Config             `json:"vault,omitempty"`
+	AWSSecretsManager *aws.SecretsManagerConfig `json:"awsSecretsManager,omitempty"`
+	AWSParameterStore *aws.ParameterStoreConfig `json:"awsParameterStore,omitempty"`
+	AWSKMS            *aws.KMSConfig            `json:"awsKMS,omitempty"`
+	AzureKeyVault     *azure.Config             `json:"azureKeyVault,omitempty"`
+	GCPSecretManager  *gcp.Config               `json:"gcpSecretManager,omitempty"`
+	Kubernetes        *kubernetes.Config        `json:"kubernetes,omitempty"`
+	PulumiESC         *pulumi.Config            `json:"pulumiESC,omitempty"`
+	Conjur            *conjur.Config            `json:"conjur,omitempty"`
+	IBMSecretsManager *ibm.Config               `json:"ibmSecretsManager,omitempty"`
+
+	// ServiceAccount is who keyfill logs in as, in each asking namespace.
+	ServiceAccount string `json:"serviceAccount,omitempty"`
+	Allow          []Rule `json:"allow,omitempty"`
 }
 
 // A kind is one service's block in a Store.
@@ -101,59 +107,4 @@ func (s Store) kind() (kind, error) {
 		return found, nil
 	}
 	return kind{}, fmt.Errorf("has %s; give each a store of its own", strings.Join(set, " and "))
-}
-
-// Resolver turns a Config that Parse accepted into the resolver's.
-func (c *Config) Resolver(env Environment) (resolver.Config, error) {
-	out := resolver.Config{DefaultStore: c.DefaultStore}
-	for name, s := range c.Stores {
-		kind, err := s.kind()
-		if err != nil {
-			return out, err
-		}
-		if s.Kubernetes != nil {
-			if _, err := kind.open(env, store.Identity{}); err != nil {
-				return out, fmt.Errorf("stores.%s.kubernetes: %w", name, err)
-			}
-		}
-		rules, err := s.rules()
-		if err != nil {
-			return out, err
-		}
-		s.Allow = nil
-		settings, err := json.Marshal(s)
-		if err != nil {
-			return out, err
-		}
-		out.Stores = append(out.Stores, resolver.StoreConfig{
-			Name: name, Rules: rules, Settings: string(settings), PerNamespace: s.ServiceAccount != "",
-			Open: func(namespace string) (store.Store, error) { return kind.open(env, s.identity(env, namespace)) },
-		})
-	}
-	return out, nil
-}
-
-func (s Store) identity(env Environment, namespace string) store.Identity {
-	if s.ServiceAccount == "" {
-		return store.Identity{}
-	}
-	return store.Identity{Namespace: namespace, Token: func(ctx context.Context, audience string) (string, error) {
-		return env.Token(ctx, namespace, s.ServiceAccount, audience)
-	}}
-}
-
-func (s Store) rules() ([]resolver.Rule, error) {
-	var rules []resolver.Rule
-	for _, allow := range s.Allow {
-		rule := resolver.Rule{Namespaces: allow.Namespaces, Paths: allow.Paths}
-		if allow.NamespaceSelector != nil {
-			selector, err := metav1.LabelSelectorAsSelector(allow.NamespaceSelector)
-			if err != nil {
-				return nil, err
-			}
-			rule.Selects = func(set map[string]string) bool { return selector.Matches(labels.Set(set)) }
-		}
-		rules = append(rules, rule)
-	}
-	return rules, nil
 }
