@@ -50,6 +50,20 @@
   annotations:
     summary: keyfill cannot refresh some Secrets.
     description: "{{ $value }} Secrets keep their last good values. The annotation keyfill.io/error on each says why."
+- alert: KeyfillSecretsDelayed
+  expr: max(keyfill_secrets_delayed{SELECTOR}) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: Changes in a store are not reaching some Secrets.
+    description: "{{ $value }} Secrets keep their last values. A RefreshDelayed or RefreshFailed event on each says why."
+- alert: KeyfillRolloutsFailing
+  expr: sum(rate(keyfill_rollout_failures_total{SELECTOR}[5m])) > 0
+  for: 15m
+  labels: {severity: warning}
+  annotations:
+    summary: keyfill cannot keep some workloads current.
+    description: Their Pods may run with old values. A RolloutFailed event on each says why.
 - alert: KeyfillAdmissionsSlow
   expr: >-
     histogram_quantile(0.99, sum by (webhook, le) (rate(keyfill_admission_duration_seconds_bucket{SELECTOR}[5m]))) > 5
