@@ -43,11 +43,12 @@ func (p *plan) decide(v values) (outcome, error) {
 	p.dropStale(&o, v)
 	p.put(&o, v)
 	// An unchanged Secret keeps its annotations to the byte, whichever release or key wrote them.
-	if s := p.nextState(v); p.action != carry || !p.describes(s) {
+	s := p.nextState(v)
+	if p.action != carry || !p.describes(s) {
 		o.annotations[annotation.State] = s.String()
 		o.annotations[annotation.Revision] = s.revision(p.key, o.data)
 	}
-	return o, p.validate(o)
+	return o, p.validate(o, s)
 }
 
 func copyBookkeeping(to, from map[string]string) {
@@ -168,6 +169,7 @@ func (p *plan) nextState(v values) *state {
 	continued := p.previous != nil && !p.restoring
 	if p.previous != nil {
 		s.Companion = p.previous.state.Companion && p.previous.state.References == s.References
+		s.later = p.previous.state.later
 	}
 	for _, key := range s.Keys {
 		neverChanged := !continued || !p.previous.state.fills(key) || p.previous.state.keeps(key)

@@ -1,6 +1,7 @@
 package fill
 
 import (
+	"errors"
 	"maps"
 	"strings"
 	"testing"
@@ -187,4 +188,20 @@ func TestAccessIsCheckedWhereAReplyCouldTellOfAValue(t *testing.T) {
 			t.Errorf("%s: needsAccess = %v", name, p.needsAccess)
 		}
 	}
+}
+
+func TestAVariableNeverGetsANUL(t *testing.T) {
+	clean, binary := newWorld('k', texts{"env": "a", "file": "a\x00"}), newWorld('k', texts{"env": "a\x00", "file": "a\x00"})
+	written := manifest(texts{annotation.Data: "env.A: vault:env\nfile.a: vault:file"}, nil)
+	live := must(t)(clean.run(change{next: written, companion: true}))
+
+	_, onCreate := binary.run(change{next: written, companion: true})
+	_, onRefresh := binary.refresh(live)
+	for _, err := range []error{onCreate, onRefresh} {
+		if failed, ok := errors.AsType[*KeyError](err); !ok || failed.Key != "env.A" || !errors.Is(err, errNUL) {
+			t.Errorf("got %v, want a fault of env.A", err)
+		}
+	}
+	// In any other Secret, such a key is no variable.
+	must(t)(binary.write(nil, written))
 }

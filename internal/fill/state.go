@@ -1,14 +1,13 @@
 package fill
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/internal/unknown"
 	"github.com/keyfill/keyfill/resolver"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
@@ -44,6 +43,9 @@ type state struct {
 	Unrecorded []string `json:"unrecorded,omitempty"`
 	Immutable  bool     `json:"immutable,omitempty"`
 	Companion  bool     `json:"companion,omitempty"`
+
+	// later holds what a later release added.
+	later unknown.Fields
 }
 
 // inlineKey lets a template be rebuilt from its result, whose other text may itself be secret.
@@ -73,7 +75,8 @@ func parseState(text string) (*state, error) {
 		return nil, nil
 	}
 	var s state
-	err := json.Unmarshal([]byte(text), &s)
+	later, err := unknown.Unmarshal([]byte(text), &s)
+	s.later = later
 	if s.Version > stateVersion {
 		return nil, &annotation.Problem{Name: annotation.State, Err: errNewerState}
 	}
@@ -108,11 +111,8 @@ func (s *state) withinLimits() bool {
 }
 
 func (s *state) String() string {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(s) // holds nothing that can fail to marshal
-	return strings.TrimSuffix(text.String(), "\n")
+	text, _ := unknown.Marshal(s, s.later) // holds nothing that can fail to marshal
+	return string(text)
 }
 
 func (s *state) fills(key string) bool {

@@ -81,3 +81,20 @@ func FuzzState(f *testing.F) {
 		}
 	})
 }
+
+func TestALaterReleasesFieldsAreKept(t *testing.T) {
+	const later = `,"later":{"a":[1]}}`
+	stored := manifest(goldenWith(strings.TrimSuffix(goldenState, "}")+`,"adopted":true`+later), goldenData)
+	edited := stored.DeepCopy()
+	delete(edited.Annotations, annotation.From)
+	w := newWorld('k', texts{"db": `{"pw":"two"}`})
+	for name, got := range map[string]string{
+		"refresh":     must(t)(w.refresh(stored)).Annotations[annotation.State],
+		"edit":        must(t)(w.write(stored, edited)).Annotations[annotation.State],
+		"acknowledge": must(t)(w.run(change{old: stored, next: stored, request: &request{Acknowledge: true}})).Annotations[annotation.State],
+	} {
+		if got == stored.Annotations[annotation.State] || !strings.HasSuffix(got, later) {
+			t.Errorf("%s: got the state %s", name, got)
+		}
+	}
+}

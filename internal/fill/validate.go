@@ -1,21 +1,26 @@
 package fill
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/podref"
 	"github.com/keyfill/keyfill/resolver/ref"
 )
 
-// validate refuses what the API server would. Its own answer would be a 422, on which
-// "kubectl apply --force" deletes the live Secret.
-func (p *plan) validate(o outcome) error {
+var errNUL = errors.New(`the value has a NUL byte, which no variable can hold; add "| base64encode", or make it a file`)
+
+// validate refuses what the API server or a container runtime would. The API server's own answer
+// would be a 422, on which "kubectl apply --force" deletes the live Secret.
+func (p *plan) validate(o outcome, s *state) error {
 	var problems []error
 	size := 0
 	for _, key := range slices.Sorted(maps.Keys(o.data)) {
@@ -25,6 +30,8 @@ func (p *plan) validate(o outcome) error {
 		}
 		if err := ref.ValidKey(key); err != nil {
 			problems = append(problems, &KeyError{Key: key, Err: err})
+		} else if s.Companion && p.references != nil && strings.HasPrefix(key, podref.EnvKey) && bytes.IndexByte(o.data[key], 0) >= 0 {
+			problems = append(problems, &KeyError{Key: key, Err: errNUL})
 		}
 	}
 	if size > corev1.MaxSecretSize {
