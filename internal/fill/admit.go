@@ -25,11 +25,14 @@ type Write struct {
 // Admit fills a write, or says why it is refused.
 func Admit(ctx context.Context, f *Filler, w Write) (admit.Verdict, error) {
 	c := change{old: w.Old, next: w.Next, manager: w.Manager, request: pendingRequest(w.Old, w.Next)}
-	if f.Inspect != nil && w.DryRun && c.request.isInquiry() {
+	if q, asked := c.request.(question); asked && w.DryRun && f.Inspect != nil {
 		if err := w.CheckAccess(); err != nil {
 			return admit.Verdict{}, err
 		}
-		return f.answer(ctx, c)
+		return f.answer(ctx, c.next, q)
+	}
+	if _, answered := c.request.(*Answer); answered && w.DryRun {
+		return admit.Verdict{}, nil // reinvoked with its own answer
 	}
 	p, planErr := planInTurn(ctx, w.Tenant.Namespace, f.terms(), c)
 	if p.needsAccess {

@@ -39,7 +39,7 @@ type Comparison struct {
 
 // Compare fills a Secret in memory.
 func Compare(ctx context.Context, f *Filler, tenant resolver.Tenant, live *corev1.Secret, options resolver.Options) Comparison {
-	p, planErr := planFill(f.terms(), change{old: live, next: live, request: &request{}})
+	p, planErr := planFill(f.terms(), change{old: live, next: live, request: refill{}})
 	c := Comparison{plan: p}
 	if c.outcome, c.Reads, c.Err = f.run(ctx, tenant, p, planErr, options); c.Err == nil {
 		c.DataDiffers = !sameData(live.Data, c.outcome.data)
@@ -51,7 +51,7 @@ func Compare(ctx context.Context, f *Filler, tenant resolver.Tenant, live *corev
 // withoutReads leaves out what was read: a field that nobody uses is not worth a write.
 func withoutReads(annotations map[string]string) map[string]string {
 	if s, _ := parseState(annotations[annotation.State]); s != nil {
-		s.Reads = ""
+		s.Reads, s.Created = "", nil
 		return admit.With(annotations, annotation.State, s.String())
 	}
 	return annotations
@@ -61,7 +61,7 @@ func withoutReads(annotations map[string]string) map[string]string {
 // unrecorded says that some workload has no record of what it holds now.
 func (c Comparison) RefillPatch(unrecorded bool) []byte {
 	live := c.plan.next
-	return request{Reads: readDigests(c.plan.key, live.Namespace, live.Name, c.Reads.Sums()), Unrecorded: unrecorded}.patch(live.ResourceVersion)
+	return requestPatch(refill{reads: readDigests(c.plan.key, live.Namespace, live.Name, c.Reads.Sums()), unrecorded: unrecorded}, live.ResourceVersion)
 }
 
 // Verify returns nil if the reply to RefillPatch holds what was read. Any error but ErrOtherRead
@@ -89,8 +89,8 @@ func (c Comparison) Verify(written *corev1.Secret) error {
 }
 
 // FaultMessage is a fault as keyfill.io/error and an event can hold it.
-func FaultMessage(fault error) string {
-	message := admit.Message(fault)
+func FaultMessage(err error) string {
+	message := admit.Message(err)
 	if len(message) > maxErrorLength {
 		return strings.ToValidUTF8(message[:maxErrorLength], "") + "…"
 	}
@@ -99,10 +99,10 @@ func FaultMessage(fault error) string {
 
 // FaultPatch is a merge patch that has admission record a FaultMessage.
 func FaultPatch(resourceVersion, message string) []byte {
-	return request{Error: message}.patch(resourceVersion)
+	return requestPatch(fault{message}, resourceVersion)
 }
 
 // AcknowledgePatch is a merge patch that says that each of the Secret's workloads has a record of it.
 func AcknowledgePatch(resourceVersion string) []byte {
-	return request{Acknowledge: true}.patch(resourceVersion)
+	return requestPatch(acknowledge{}, resourceVersion)
 }

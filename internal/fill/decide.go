@@ -19,22 +19,25 @@ type outcome struct {
 
 // decide builds the outcome of a plan. v is what was read, if the plan asked for that.
 func (p *plan) decide(v values) (outcome, error) {
-	o := outcome{data: p.next.Data, annotations: maps.Clone(p.next.Annotations), warnings: p.warnings}
-	maps.DeleteFunc(o.annotations, func(name, _ string) bool {
-		return annotation.IsBookkeeping(name) || p.action == disown && (annotation.IsKeyfill(name) || name == annotation.AVPPath)
-	})
-	switch p.action {
-	case release, disown:
+	o := outcome{data: p.next.Data, annotations: withoutBookkeeping(p.next.Annotations), warnings: slices.Concat(p.warnings, v.held)}
+	switch p.mode {
+	case release:
+		return o, nil
+	case disown:
+		maps.DeleteFunc(o.annotations, func(name, _ string) bool { return annotation.IsKeyfill(name) || name == annotation.AVPPath })
 		return o, nil
 	case note:
 		if p.applyNote(&o); annotation.Room(o.annotations) < 0 {
 			return o, errAnnotationsTooLarge
 		}
 		return o, nil
-	case carry:
+	case fillKeys:
+	}
+	if p.unchanged == carry {
 		v = p.carried()
-		copyBookkeeping(o.annotations, p.previous.Annotations)
-	case fill, refresh:
+	}
+	if p.unchanged == carry || len(v.held)+len(p.lost) > 0 {
+		copyBookkeeping(o.annotations, p.previous.Annotations) // a fault lasts while any key is carried
 	}
 
 	o.data = make(map[string][]byte, len(p.next.Data)+len(v.data))
@@ -44,11 +47,21 @@ func (p *plan) decide(v values) (outcome, error) {
 	p.put(&o, v)
 	// An unchanged Secret keeps its annotations to the byte, whichever release or key wrote them.
 	s := p.nextState(v)
-	if p.action != carry || !p.describes(s) {
+	if p.unchanged != carry || !p.describes(s) {
 		o.annotations[annotation.State] = s.String()
 		o.annotations[annotation.Revision] = s.revision(p.key, o.data)
+		if annotation.Room(o.annotations) < 0 {
+			s.Created = nil // a Secret that fits without it must still be filled
+			o.annotations[annotation.State] = s.String()
+		}
 	}
 	return o, p.validate(o, s)
+}
+
+func withoutBookkeeping(annotations map[string]string) map[string]string {
+	rest := maps.Clone(annotations)
+	maps.DeleteFunc(rest, func(name, _ string) bool { return annotation.IsBookkeeping(name) })
+	return rest
 }
 
 func copyBookkeeping(to, from map[string]string) {
@@ -61,16 +74,17 @@ func copyBookkeeping(to, from map[string]string) {
 
 func (p *plan) applyNote(o *outcome) {
 	copyBookkeeping(o.annotations, p.old.Annotations)
-	if p.request.Error != "" {
+	switch r := p.request.(type) {
+	case fault:
 		// Anyone may send one, and a Secret may have little room left.
 		delete(o.annotations, annotation.Error)
 		room := min(maxErrorLength+len("…"), max(0, annotation.Room(o.annotations)-len(annotation.Error)))
-		message := strings.ToValidUTF8(p.request.Error[:min(len(p.request.Error), room)], "")
+		message := strings.ToValidUTF8(r.message[:min(len(r.message), room)], "")
 		o.annotations = admit.With(o.annotations, annotation.Error, message)
-	}
-	if s, _ := parseState(p.old.Annotations[annotation.State]); s != nil && p.request.Acknowledge {
-		s.Adopted, s.Unrecorded = false, nil
-		o.annotations[annotation.State] = s.String()
+	case acknowledge, question:
+		if text, ok := o.annotations[annotation.State]; ok {
+			o.annotations[annotation.State] = acknowledged(text)
+		}
 	}
 }
 
@@ -111,7 +125,7 @@ func (p *plan) dropStale(o *outcome, v values) {
 			if untouched {
 				delete(o.data, key)
 			}
-			if p.action == fill {
+			if p.request == nil {
 				o.warnings = append(o.warnings, fmt.Errorf("key %q is no longer in the store, so its value is removed", key))
 			}
 			continue
@@ -141,7 +155,7 @@ func (p *plan) put(o *outcome, v values) {
 		case present:
 			o.warnings = append(o.warnings, fmt.Errorf(
 				"key %q has a reference, so the value written here was discarded; change it in the store, or remove the reference", key))
-		case wasFilled && !p.replaced() && p.action == carry:
+		case wasFilled && !p.replaced() && p.unchanged == carry:
 			o.warnings = append(o.warnings, fmt.Errorf("key %q has a reference, so it was put back; to remove it, remove the reference", key))
 		}
 	}
@@ -151,12 +165,10 @@ func (p *plan) nextState(v values) *state {
 	s := &state{
 		Version: stateVersion, Namespace: p.next.Namespace, Name: p.next.Name, HashKey: p.key.ID(),
 		References: p.spec.digest(), Keys: slices.Sorted(maps.Keys(v.data)),
-		Reads: v.reads, Vacant: v.vacant, Immutable: isImmutable(p.next), Companion: p.companion,
+		Reads: v.reads, Vacant: v.vacant, Created: v.created, Immutable: isImmutable(p.next), Companion: p.companion,
+		Inline: maps.Clone(p.lost),
 	}
 	for key, template := range p.inline {
-		if s.Inline == nil {
-			s.Inline = map[string]inlineKey{}
-		}
 		if value, present := v.data[key]; present {
 			s.Inline[key] = inlineKey{Digest: s.valueDigest(p.key, key, value), Spans: v.spans[key]}
 		} else if p.isLonePlaceholder(template) {
@@ -181,7 +193,7 @@ func (p *plan) nextState(v values) *state {
 	if continued {
 		s.Unrecorded = slices.Clone(p.previous.state.Unrecorded)
 	}
-	if continued && p.request != nil && p.request.Unrecorded {
+	if r, _ := p.request.(refill); continued && r.unrecorded {
 		for _, key := range slices.Concat(s.Keys, p.previous.state.Keys) {
 			if value, given := v.data[key]; !given || !holds(p.old, key, value) {
 				s.Unrecorded = append(s.Unrecorded, key)

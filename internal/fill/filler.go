@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -33,14 +34,15 @@ func (f *Filler) admit(ctx context.Context, tenant resolver.Tenant, p *plan, pla
 	options := resolver.Options{NotBefore: now}
 	if p.old == nil {
 		options.NotBefore = now.Add(-f.Config().CacheTTL.Duration)
-	} else if p.request != nil {
+	} else if r, ok := p.request.(refill); ok {
 		options.Vouched = func(source ref.Source, sum resolver.Sum) bool {
-			return slices.Contains(p.request.Reads, readDigest(p.key, p.next.Namespace, p.next.Name, source, sum))
+			return slices.Contains(r.reads, readDigest(p.key, p.next.Namespace, p.next.Name, source, sum))
 		}
 	}
 	o, reads, err := f.run(ctx, tenant, p, planErr, options)
-	if err != nil && planErr == nil && p.old == nil && reads.AnyBefore(now) {
-		// Someone who has just added the missing field should not be refused from the cache.
+	if err != nil && planErr == nil && (p.old == nil || errors.Is(err, ErrOlderRead)) && reads.AnyBefore(now) {
+		// The cache must refuse nobody: a missing field may just have been added, and an old
+		// version matches the digest of a rollback to its content.
 		o, _, err = f.run(ctx, tenant, p, nil, resolver.Options{NotBefore: now})
 	}
 	return o, err
@@ -51,8 +53,12 @@ func (f *Filler) run(ctx context.Context, tenant resolver.Tenant, p *plan, planE
 	var reads resolver.Reads
 	var err error
 	if p.references != nil {
-		reads = f.Resolver.Evaluate(ctx, tenant, p.references.sources, options, func(reads resolver.Reads) { v, err = p.evaluate(reads.Lookup) })
-		v.reads = readsDigest(p.key, p.next.Namespace, p.next.Name, reads.Sums())
+		reads = f.Resolver.Evaluate(ctx, tenant, p.references.sources, options, func(reads resolver.Reads) {
+			sums := reads.Sums()
+			v, err = p.evaluate(readings{
+				lookup: reads.Lookup, sources: slices.Collect(maps.Keys(sums)), digest: readsDigest(p.key, p.next.Namespace, p.next.Name, sums),
+			})
+		})
 	}
 	if err = errors.Join(planErr, err); err != nil {
 		return outcome{}, reads, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"maps"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,8 @@ type texts = map[string]string
 type world struct {
 	terms
 	payloads texts
+	// versions are by path, for a store that orders them. Each is made a second after the last.
+	versions map[string]int64
 }
 
 func newWorld(keyByte byte, payloads texts) world {
@@ -26,7 +29,7 @@ func newWorld(keyByte byte, payloads texts) world {
 	if err != nil {
 		panic(err)
 	}
-	return world{terms{key: key, syntax: ref.Syntax{Stores: []string{"vault"}, Default: "vault"}}, payloads}
+	return world{terms: terms{key: key, syntax: ref.Syntax{Stores: []string{"vault"}, Default: "vault"}}, payloads: payloads}
 }
 
 func (w world) down() world { return world{terms: w.terms} }
@@ -39,7 +42,11 @@ func (w world) lookup(source ref.Source) (store.Secret, error) {
 	case !ok:
 		return store.Secret{}, store.ErrAbsent
 	}
-	return store.FromPayload([]byte(payload)), nil
+	secret := store.FromPayload([]byte(payload))
+	if version := w.versions[source.Path]; version != 0 {
+		secret = secret.WithCreated(time.Unix(version, 0))
+	}
+	return secret, nil
 }
 
 func (w world) run(c change) (*corev1.Secret, error) {
@@ -47,7 +54,7 @@ func (w world) run(c change) (*corev1.Secret, error) {
 	var v values
 	if p.references != nil {
 		var readErr error
-		v, readErr = p.evaluate(w.lookup)
+		v, readErr = p.evaluate(readings{lookup: w.lookup, sources: p.references.sources})
 		err = errors.Join(err, readErr)
 	}
 	if err != nil {
@@ -64,7 +71,7 @@ func (w world) write(old, next *corev1.Secret) (*corev1.Secret, error) {
 }
 
 func (w world) refresh(live *corev1.Secret) (*corev1.Secret, error) {
-	return w.run(change{old: live, next: live, request: &request{}})
+	return w.run(change{old: live, next: live, request: refill{}})
 }
 
 func manifest(annotations, data texts) *corev1.Secret {

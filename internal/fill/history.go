@@ -18,6 +18,8 @@ type history struct {
 	// intact says that its values are still those that its references gave. They can part ways
 	// while keyfill is not in the API server's path.
 	intact bool
+	// sameReferences says that its annotations are still those that were filled.
+	sameReferences bool
 }
 
 // historyOf returns nil if keyfill has not filled the Secret, or has let go of it.
@@ -31,7 +33,8 @@ func historyOf(key hashkey.Key, secret *corev1.Secret) (*history, error) {
 	}
 	h := &history{Secret: secret, state: s}
 	h.spec, _ = readSpec(secret.Annotations)
-	h.intact = s.Name == secret.Name && s.References == h.spec.digest()
+	h.sameReferences = s.References == h.spec.digest()
+	h.intact = h.sameReferences && s.Name == secret.Name
 	for _, name := range s.Keys {
 		if _, present := secret.Data[name]; !present {
 			h.intact = false
@@ -42,6 +45,19 @@ func historyOf(key hashkey.Key, secret *corev1.Secret) (*history, error) {
 		h.intact = false
 	}
 	return h, nil
+}
+
+// names reports whether key had a reference of its own.
+func (h *history) names(key string) bool {
+	_, annotated := h.spec.values[key]
+	_, inline := h.state.Inline[key]
+	return annotated || inline
+}
+
+// hasValue reports whether key had this annotated reference, however it was spaced.
+func (h *history) hasValue(syntax ref.Syntax, key, text string) bool {
+	earlier, ok := h.spec.values[key]
+	return ok && sameValue(syntax, earlier, text)
 }
 
 // template rebuilds the text that an inline key was filled from.

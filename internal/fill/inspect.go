@@ -7,6 +7,8 @@ import (
 	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/keyfill/keyfill/internal/admit"
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/resolver/ref"
@@ -78,20 +80,13 @@ func sourceNames(refs []ref.Ref) []string {
 }
 
 // RefreshPatch is a merge patch that has admission read the stores for one version of a Secret.
-func RefreshPatch(resourceVersion string) []byte { return request{Manual: true}.patch(resourceVersion) }
+func RefreshPatch(resourceVersion string) []byte {
+	return requestPatch(manualRefresh{}, resourceVersion)
+}
 
 // QuestionPatch is a merge patch, for a dry run, that puts a question to Filler.Inspect. With no
 // question it only shows whether keyfill is called. It never has a store read.
-func QuestionPatch(question json.RawMessage) []byte {
-	return request{Question: question, Acknowledge: true}.patch("") // a release that knows no questions takes it as a note
-}
-
-// An Answer is the reply to a QuestionPatch.
-type Answer struct {
-	Stores       []string        `json:"stores,omitempty"`
-	DefaultStore string          `json:"defaultStore,omitempty"`
-	Body         json.RawMessage `json:"body,omitempty"`
-}
+func QuestionPatch(body json.RawMessage) []byte { return requestPatch(question{body}, "") }
 
 // ErrNotCalled says that the API server passed keyfill by.
 var ErrNotCalled = errors.New("the API server did not call keyfill")
@@ -99,28 +94,23 @@ var ErrNotCalled = errors.New("the API server did not call keyfill")
 // ReadReply takes the annotations in the reply to either patch. The Answer is nil if there is none.
 func ReadReply(annotations map[string]string) (*Answer, error) {
 	text, left := annotations[annotation.Request]
-	var r request
+	var r envelope
 	if left && (json.Unmarshal([]byte(text), &r) != nil || r.Answer == nil) {
 		return nil, ErrNotCalled
 	}
 	return r.Answer, nil
 }
 
-func (r *request) isInquiry() bool { return r != nil && (r.Question != nil || r.Answer != nil) }
-
-func (f *Filler) answer(ctx context.Context, c change) (admit.Verdict, error) {
-	if c.request.Question == nil {
-		return admit.Verdict{}, nil // reinvoked with its own answer
-	}
-	body, err := f.Inspect(ctx, c.next.Namespace, c.request.Question)
+func (f *Filler) answer(ctx context.Context, secret *corev1.Secret, q question) (admit.Verdict, error) {
+	body, err := f.Inspect(ctx, secret.Namespace, q.body)
 	if err != nil {
 		return admit.Verdict{}, err
 	}
 	syntax := f.Resolver.Syntax()
-	text, err := json.Marshal(request{Answer: &Answer{Stores: syntax.Stores, DefaultStore: syntax.Default, Body: body}})
-	answered := admit.With(c.next.Annotations, annotation.Request, string(text))
+	answer := &Answer{Stores: syntax.Stores, DefaultStore: syntax.Default, Body: body}
+	answered := admit.With(secret.Annotations, annotation.Request, encodeRequest(answer, ""))
 	if annotation.Room(answered) < 0 {
 		return admit.Verdict{}, errAnnotationsTooLarge
 	}
-	return admit.Verdict{Patch: admit.PatchMap("/metadata/annotations", c.next.Annotations, answered)}, err
+	return admit.Verdict{Patch: admit.PatchMap("/metadata/annotations", secret.Annotations, answered)}, nil
 }

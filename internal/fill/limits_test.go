@@ -129,7 +129,7 @@ func TestLeaderKeepsToTheLimits(t *testing.T) {
 		if _, err := w.refresh(stored); !errors.Is(err, ref.ErrTooLarge) {
 			t.Errorf("%s: refreshing gave %v", name, err)
 		}
-		if _, err := w.run(change{old: stored, next: stored, request: &request{Error: "why"}}); err != nil {
+		if _, err := w.run(change{old: stored, next: stored, request: fault{"why"}}); err != nil {
 			t.Errorf("%s: the fault cannot be recorded: %v", name, err)
 		}
 	}
@@ -163,7 +163,7 @@ func TestRecordedErrorIsShortAndFits(t *testing.T) {
 	for room, want := range map[int]int{100_000: maxErrorLength + len("…"), len(annotation.Error) + 10: 10, 0: 0} {
 		padded := live.DeepCopy()
 		padded.Annotations["p"] = strings.Repeat("x", annotation.Room(live.Annotations)-len("p")-room)
-		noted := must(t)(w.run(change{old: padded, next: padded, request: &request{Error: strings.Repeat("e", 50_000)}}))
+		noted := must(t)(w.run(change{old: padded, next: padded, request: fault{strings.Repeat("e", 50_000)}}))
 		if got := len(noted.Annotations[annotation.Error]); got != want {
 			t.Errorf("with room for %d bytes: recorded %d, want %d", room, got, want)
 		}
@@ -178,7 +178,7 @@ func TestNoStoreIsReadForATerminatingSecret(t *testing.T) {
 	for name, c := range map[string]change{
 		"force-refresh": {next: manifest(admit.With(old.Annotations, annotation.ForceRefresh, "1"), texts{"a": "p", "b": "x"})},
 		"new reference": {next: manifest(inlineAll, texts{"a": "<vault:other>"})},
-		"request":       {next: old, request: &request{}},
+		"request":       {next: old, request: refill{}},
 	} {
 		c.old = old
 		if p, err := planFill(w.terms, c); p.references != nil || !errors.Is(err, errTerminating) {

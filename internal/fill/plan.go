@@ -3,8 +3,6 @@ package fill
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,20 +25,18 @@ type change struct {
 	old, next *corev1.Secret
 	// manager is the writer's field manager, if it named one.
 	manager string
-	request *request
+	// request is nil for a write that has none.
+	request request
 	// companion marks a Secret that keyfill makes for a Pod.
 	companion bool
 }
 
-type action int
+// A mode is what becomes of the Secret as a whole.
+type mode int
 
 const (
-	// carry keeps the values that the Secret has.
-	carry action = iota
-	// fill reads the stores for a new or changed Secret.
-	fill
-	// refresh reads the stores for an unchanged one, and holds on to values whose secret is gone.
-	refresh
+	// fillKeys gives each key its action.
+	fillKeys mode = iota
 	// release lets go of a Secret that has no reference.
 	release
 	// disown makes a plain Secret of a copy from another namespace.
@@ -49,17 +45,35 @@ const (
 	note
 )
 
+// An action is where one key's value comes from.
+type action int
+
+const (
+	// carry keeps the value that the Secret has.
+	carry action = iota
+	// read takes what the store has, for a reference with no last value.
+	read
+	// reread is read, unless the store has lost the secret or serves an older version. Then it is carry.
+	reread
+)
+
 // A plan says what a change needs.
 type plan struct {
 	terms
 	change
-	action action
-	spec   spec
+	mode mode
+	spec spec
 	// previous is nil for a first fill. For a restore it is the new object itself.
 	previous  *history
 	restoring bool
 	// inline holds the templates in data, by key.
 	inline map[string]string
+	// lost holds the records of the inline keys whose templates cannot be rebuilt. They are carried.
+	lost map[string]inlineKey
+	// actions are for the keys with a reference of their own. unchanged is the action of each
+	// reference that the last fill had too, the lines of keyfill.io/from included.
+	actions   map[string]action
+	unchanged action
 	// references is set if the stores are to be read.
 	references *references
 	// needsAccess says that the writer must be allowed to read Secrets.
@@ -70,60 +84,101 @@ type plan struct {
 // planFill sets needsAccess even when it fails. Whether a restore's data matches its state is
 // itself an answer about the values.
 func planFill(t terms, c change) (*plan, error) {
-	p := &plan{terms: t, change: c, inline: map[string]string{}}
+	p := &plan{terms: t, change: c, inline: map[string]string{}, lost: map[string]inlineKey{}, actions: map[string]action{}}
 	if !annotation.OptsIn(c.next.Annotations) {
-		p.action = release
+		p.mode = release
 		return p, nil
 	}
 	if err := checkSize(c.next); err != nil {
 		return p, err
 	}
-	if c.request != nil && (c.request.Error != "" || c.request.Acknowledge) {
-		p.action = note
+	if p.needsAccess = p.reinvoked(); p.needsAccess {
+		p.recoverRequest()
+	}
+	switch p.request.(type) {
+	case nil:
+	case refill, manualRefresh:
+		p.revertForRequest(true)
+	default:
+		p.revertForRequest(false)
+		p.mode = note
 		return p, nil
 	}
-	if err := p.findPrevious(); err != nil || p.action == disown {
+	if err := p.findPrevious(); err != nil || p.mode == disown {
 		return p, err
 	}
-	p.needsAccess = p.restoring
-	p.resume()
+	p.needsAccess = p.needsAccess || p.restoring
+	p.keepRefill()
 	p.restoreTemplates()
 
 	var specProblems error
-	if p.spec, specProblems = readSpec(c.next.Annotations); p.spec.excess != nil {
+	if p.spec, specProblems = readSpec(p.next.Annotations); p.spec.excess != nil {
 		return p, p.spec.excess
 	}
-	edited := p.previous == nil || p.restoring ||
-		!maps.Equal(usersAnnotations(p.previous.Annotations), usersAnnotations(c.next.Annotations))
-	newInline, inlineProblems := p.findInline()
+	inlineProblems := p.findInline()
 	if errors.Is(inlineProblems, ref.ErrTooLarge) {
 		return p, inlineProblems
 	}
 	problems := []error{inlineProblems}
-	if edited {
+	if p.previous == nil || p.restoring || !sameUsersAnnotations(p.previous.Secret, p.next) {
 		problems = append(problems, specProblems, p.spec.checkRefresh(t.minRefresh), p.checkInlineList())
 	} else if !p.previous.intact {
 		problems = append(problems, specProblems)
 	}
-
-	added := p.previous == nil || newInline || p.addsAnnotatedReference()
-	switch {
-	case !p.spec.hasFrom && len(p.spec.values) == 0 && len(p.inline) == 0:
-		p.action = release
-	case added || !p.previous.intact || p.uncoversFrom() || p.forced():
-		p.action, p.needsAccess = fill, p.needsAccess || added || !p.previous.intact
-	case c.request != nil && (c.request.Manual || !isImmutable(c.old)):
-		p.action = refresh
+	if !p.spec.hasFrom && len(p.spec.values)+len(p.inline)+len(p.lost) == 0 {
+		p.mode = release
+		return p, errors.Join(problems...)
+	}
+	p.chooseActions()
+	if lost := p.lostTemplates(); lost != nil && p.request != nil {
+		return p, errors.Join(append(problems, lost)...)
+	} else if lost != nil {
+		p.warnings = append(p.warnings, lost)
 	}
 	return p, errors.Join(append(problems, p.planReads())...)
+}
+
+// chooseActions completes actions, in which findInline has put the new templates. If one key is
+// read, all are, so that a username and its password match.
+func (p *plan) chooseActions() {
+	for key, text := range p.spec.values {
+		if p.previous == nil || !p.previous.hasValue(p.syntax, key, text) {
+			p.actions[key] = read
+		}
+	}
+	added := p.previous == nil || len(p.actions) > 0 || p.spec.hasFrom && !p.keepsFrom()
+	p.needsAccess = p.needsAccess || added || !p.previous.intact
+
+	_, manual := p.request.(manualRefresh)
+	switch {
+	case !p.checksRegressions() || !p.previous.sameReferences:
+		p.unchanged = read
+	case added, !p.previous.intact, p.uncoversFrom(), manual, p.request != nil && !isImmutable(p.old):
+		p.unchanged = reread
+	}
+	for key := range merged(p.spec.values, p.inline) {
+		if _, isNew := p.actions[key]; !isNew {
+			p.actions[key] = p.unchanged
+		}
+	}
+}
+
+// checksRegressions is false for a fill that starts afresh, and takes whatever the stores have.
+func (p *plan) checksRegressions() bool {
+	return p.previous != nil && !p.forced() && (!p.restoring || p.previous.intact)
+}
+
+func (p *plan) acceptsOlder() bool {
+	_, manual := p.request.(manualRefresh)
+	return manual || !p.checksRegressions()
 }
 
 var errTerminating = errors.New("this Secret is being deleted, so keyfill reads no store for it; " +
 	"let the deletion finish, then create it again")
 
-// planReads sets references, if the action needs them and may have them.
+// planReads sets references, if the actions need them and may have them.
 func (p *plan) planReads() (err error) {
-	switch reads := p.action == fill || p.action == refresh; {
+	switch reads := p.unchanged != carry; {
 	case reads && p.old != nil && p.old.DeletionTimestamp != nil:
 		// Its annotations can change without admission, so nothing shows that anyone was allowed
 		// to write its references.
@@ -146,7 +201,7 @@ func (p *plan) findPrevious() error {
 		return err
 	}
 	if s, _ := parseState(p.next.Annotations[annotation.State]); s != nil && s.Namespace != p.next.Namespace {
-		p.action = disown
+		p.mode = disown
 		p.warnings = append(p.warnings, fmt.Errorf(
 			"this is a copy of a Secret in namespace %q, so it is stored as a plain Secret; to have it filled here, leave out %s",
 			s.Namespace, annotation.State))
@@ -155,102 +210,6 @@ func (p *plan) findPrevious() error {
 	p.previous, err = historyOf(p.key, p.next)
 	p.restoring = p.previous != nil
 	return err
-}
-
-// findInline collects the templates in data, and reports whether any is new.
-func (p *plan) findInline() (added bool, err error) {
-	var problems problemList
-	var count tally
-	newDialect := p.previous != nil && p.previous.spec.dialect != p.spec.dialect
-	for _, key := range slices.Sorted(maps.Keys(p.next.Data)) {
-		if !p.spec.scans(key) {
-			continue
-		}
-		value := p.next.Data[key]
-		untouched := p.previous != nil && holds(p.previous.Secret, key, value)
-		earlier, wasInline := p.previous.template(p.key, key)
-		if wasInline && (untouched || string(value) == earlier) {
-			p.inline[key], added = earlier, added || newDialect
-			continue
-		}
-		if untouched && p.settled(key, newDialect) {
-			continue
-		}
-		template, err := p.syntax.Inline(string(value), p.spec.dialect)
-		refs, escapes := template.Refs(), template.Escapes()
-		if err := count.add(refs, escapes); err != nil {
-			return added, err
-		}
-		switch {
-		case err != nil:
-			if problems.add(forKey(key, err)); problems.full() {
-				return added, problems.err()
-			}
-		case len(refs)+escapes > 0: // an escape needs a record too, or the text that it leaves would read as a reference
-			p.inline[key], added = string(value), true
-		case wasInline:
-			p.warnings = append(p.warnings, fmt.Errorf("key %q no longer holds a reference, so it will not be refreshed", key))
-		}
-	}
-	// Under another avp.kubernetes.io/path, the same template is another reference.
-	kept := p.keepOmitted()
-	return added || kept && newDialect, problems.err()
-}
-
-// settled reports that an unchanged value need not be scanned: it came from a store, or has been
-// scanned before.
-func (p *plan) settled(key string, newDialect bool) bool {
-	if _, wasInline := p.previous.state.Inline[key]; wasInline {
-		return false // its record does not fit it, so someone else wrote it
-	}
-	return p.previous.state.fills(key) || !p.restoring && !newDialect && p.previous.spec.scans(key)
-}
-
-// keepOmitted carries over the templates of keys that "optional" left out of data, and reports
-// whether there is any.
-func (p *plan) keepOmitted() (kept bool) {
-	if p.previous == nil {
-		return false
-	}
-	var before, after map[string]bool
-	for key := range p.previous.state.Inline {
-		template, ok := p.previous.state.omittedTemplate(p.key, key)
-		if !ok || has(p.next, key) || !p.spec.scans(key) {
-			continue
-		}
-		if before == nil {
-			before, after = appliedKeys(p.previous.Secret), appliedKeys(p.next)
-		}
-		if removed := before[key] && !after[key]; !removed {
-			p.inline[key], kept = template, true
-		}
-	}
-	return kept
-}
-
-// checkInlineList catches a mistyped name, which would leave the real key's placeholder in place.
-func (p *plan) checkInlineList() error {
-	var problems problemList
-	for _, key := range p.spec.inlineKeys {
-		if _, omitted := p.inline[key]; !omitted && !has(p.next, key) && !problems.full() {
-			problems.add(annotation.Problemf(annotation.Inline,
-				`names the key %q, which the Secret does not have; list its keys, or write "true" for all`, key))
-		}
-	}
-	return problems.err()
-}
-
-func (p *plan) addsAnnotatedReference() bool {
-	before := p.previous.spec
-	if p.spec.hasFrom && (!before.hasFrom || !sameFrom(p.syntax, before.from, p.spec.from)) {
-		return true
-	}
-	for key, text := range p.spec.values {
-		if earlier, ok := before.values[key]; !ok || !sameValue(p.syntax, earlier, text) {
-			return true
-		}
-	}
-	return false
 }
 
 // uncoversFrom reports that a removed reference may have been hiding a field of keyfill.io/from.
@@ -267,18 +226,16 @@ func (p *plan) forced() bool {
 	return p.spec.force != "" && p.spec.force != p.previous.spec.force && !isImmutable(p.old)
 }
 
-// names reports whether key has a reference of its own.
-func (p *plan) names(key string) bool {
-	_, annotated := p.spec.values[key]
-	_, inline := p.inline[key]
-	return annotated || inline
+// keepsFrom reports that the last fill had the same keyfill.io/from.
+func (p *plan) keepsFrom() bool {
+	return p.spec.hasFrom && p.previous.spec.hasFrom && sameFrom(p.syntax, p.previous.spec.from, p.spec.from)
 }
 
 // stillRefers reports whether the reference that filled key before is still there.
 func (p *plan) stillRefers(key string) bool {
-	_, annotated := p.previous.spec.values[key]
-	_, inline := p.previous.state.Inline[key]
-	return p.names(key) || !annotated && !inline && p.spec.hasFrom && sameFrom(p.syntax, p.previous.spec.from, p.spec.from)
+	_, named := p.actions[key]
+	_, lost := p.lost[key]
+	return named || lost || !p.previous.names(key) && p.keepsFrom()
 }
 
 func isImmutable(secret *corev1.Secret) bool {

@@ -205,3 +205,22 @@ func TestAVariableNeverGetsANUL(t *testing.T) {
 	// In any other Secret, such a key is no variable.
 	must(t)(binary.write(nil, written))
 }
+
+func TestAnOmittedKeyIsNotForgottenUnderAnotherHashKey(t *testing.T) {
+	for _, keys := range []string{"true", "url"} {
+		written := manifest(texts{annotation.Inline: keys}, texts{"url": "db://<vault:db#pw | optional>", "plain": "x"})
+		backup := must(t)(newWorld('k', texts{}).write(nil, written))
+		w := newWorld('x', texts{"db": `{"pw":"p"}`})
+		live := must(t)(w.down().write(nil, backup))
+		if !identical(live, backup) {
+			t.Errorf("the restore gave %v", live)
+		}
+		live = must(t)(w.write(live, annotated(live, annotation.DataPrefix+"b", "vault:db#pw")))
+		s, _ := parseState(live.Annotations[annotation.State])
+		_, polling := sourcesOf(w.terms, spec{}, s)
+		if _, err := w.refresh(live); !errors.Is(err, errSealedTemplate) || !errors.Is(polling, errSealedTemplate) {
+			t.Errorf("a refresh gave %v, and its sources %v", err, polling)
+		}
+		wantData(t, must(t)(w.refresh(must(t)(w.write(live, written)))), texts{"url": "db://p", "plain": "x"})
+	}
+}

@@ -126,9 +126,10 @@ func sameFrom(syntax ref.Syntax, a, b string) bool {
 	}
 	left, leftErr := syntax.From(a)
 	right, rightErr := syntax.From(b)
-	return leftErr == nil && rightErr == nil &&
-		slices.EqualFunc(left, right, func(x, y ref.Ref) bool { return x.Canonical() == y.Canonical() })
+	return leftErr == nil && rightErr == nil && slices.EqualFunc(left, right, sameRef)
 }
+
+func sameRef(a, b ref.Ref) bool { return a.Source == b.Source && a.Canonical() == b.Canonical() }
 
 func sameValue(syntax ref.Syntax, a, b string) bool {
 	if a == b {

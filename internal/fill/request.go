@@ -3,76 +3,115 @@ package fill
 import (
 	"encoding/json"
 	"maps"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyfill/keyfill/internal/annotation"
-	"github.com/keyfill/keyfill/internal/hashkey"
 	"github.com/keyfill/keyfill/internal/kube"
-	"github.com/keyfill/keyfill/resolver"
-	"github.com/keyfill/keyfill/resolver/ref"
 )
 
-// A request is what the refresher or a command asks of admission. With neither Error nor
-// Acknowledge, it asks for the Secret to be filled again. Anyone who may patch the Secret can send
-// one, so it carries no value and grants nothing.
-type request struct {
-	// Version makes each request differ from one that was stored while the webhook was not called.
-	Version string `json:"version"`
-	// Reads are digests of what the sender read after it saw that version. A replica uses its
-	// cache only where it matches one, so no value moves back to an older read.
-	Reads []string `json:"reads,omitempty"`
-	// Error is to be recorded as keyfill.io/error.
-	Error string `json:"error,omitempty"`
-	// Unrecorded says that some workload has no record of what the Secret holds now.
-	Unrecorded bool `json:"unrecorded,omitempty"`
-	// Acknowledge clears the state's Adopted and Unrecorded.
-	Acknowledge bool `json:"acknowledge,omitempty"`
-	// Manual has the stores read for an immutable Secret too, which is refused if they differ.
-	Manual bool `json:"manual,omitempty"`
-	// Question is answered only in a dry run, whose reply then has the Answer in its place.
-	Question json.RawMessage `json:"question,omitempty"`
-	Answer   *Answer         `json:"answer,omitempty"`
+// A request is a message in keyfill.io/request, from the leader or a command to admission. Anyone
+// who may patch the Secret can send one, so it carries no value and grants nothing.
+type request interface{ envelope() envelope }
+
+// A refill has the Secret filled again.
+type refill struct {
+	// reads are digests of what the leader read. A replica uses its cache only where it matches one.
+	reads []string
+	// unrecorded says that some workload has no record of what the Secret holds now.
+	unrecorded bool
 }
 
-// pendingRequest returns the request that an update adds, if it changes nothing else of keyfill's.
-func pendingRequest(old, next *corev1.Secret) *request {
+// A manualRefresh is a refill that a person asked for. It accepts an older version, and has the
+// stores read for an immutable Secret too, which is refused if they differ.
+type manualRefresh struct{}
+
+// A fault is to be recorded as keyfill.io/error.
+type fault struct{ message string }
+
+// An acknowledge clears the state's Adopted and Unrecorded.
+type acknowledge struct{}
+
+// A question is answered only in a dry run, whose reply then has an Answer in its place.
+type question struct{ body json.RawMessage }
+
+// An Answer is the reply to a QuestionPatch.
+type Answer struct {
+	Stores       []string        `json:"stores,omitempty"`
+	DefaultStore string          `json:"defaultStore,omitempty"`
+	Body         json.RawMessage `json:"body,omitempty"`
+}
+
+// An envelope is a request as JSON. Releases send it to each other, so it must not change.
+type envelope struct {
+	// Version is the resourceVersion that the sender saw. It makes each request differ from one
+	// that was stored while the webhook was not called.
+	Version     string          `json:"version"`
+	Reads       []string        `json:"reads,omitempty"`
+	Error       string          `json:"error,omitempty"`
+	Unrecorded  bool            `json:"unrecorded,omitempty"`
+	Acknowledge bool            `json:"acknowledge,omitempty"`
+	Manual      bool            `json:"manual,omitempty"`
+	Question    json.RawMessage `json:"question,omitempty"`
+	Answer      *Answer         `json:"answer,omitempty"`
+}
+
+func (r refill) envelope() envelope      { return envelope{Reads: r.reads, Unrecorded: r.unrecorded} }
+func (manualRefresh) envelope() envelope { return envelope{Manual: true} }
+func (f fault) envelope() envelope       { return envelope{Error: f.message} }
+func (acknowledge) envelope() envelope   { return envelope{Acknowledge: true} }
+func (a *Answer) envelope() envelope     { return envelope{Answer: a} }
+
+// Whoever cannot answer a question takes it for an acknowledge, which reads no store.
+func (q question) envelope() envelope { return envelope{Question: q.body, Acknowledge: true} }
+
+func (e envelope) request() request {
+	switch {
+	case e.Question != nil:
+		return question{e.Question}
+	case e.Answer != nil:
+		return e.Answer
+	case e.Error != "":
+		return fault{e.Error}
+	case e.Acknowledge:
+		return acknowledge{}
+	case e.Manual:
+		return manualRefresh{}
+	}
+	return refill{reads: e.Reads, unrecorded: e.Unrecorded}
+}
+
+func encodeRequest(r request, resourceVersion string) string {
+	e := r.envelope()
+	e.Version = resourceVersion
+	text, _ := json.Marshal(e) // holds nothing that can fail to marshal
+	return string(text)
+}
+
+func requestPatch(r request, resourceVersion string) []byte {
+	return kube.MetadataPatch{
+		ResourceVersion: resourceVersion,
+		Own:             map[string]string{annotation.Request: encodeRequest(r, resourceVersion)},
+	}.JSON()
+}
+
+// pendingRequest returns the request that an update adds, or nil. An earlier webhook may have changed
+// the data on its way. But a request for another version that comes with an edit is left over in a manifest.
+func pendingRequest(old, next *corev1.Secret) request {
 	text := next.Annotations[annotation.Request]
 	if old == nil || text == "" || text == old.Annotations[annotation.Request] {
 		return nil
 	}
-	var r request
-	if json.Unmarshal([]byte(text), &r) != nil || !sameData(old.Data, next.Data) ||
-		!maps.Equal(usersAnnotations(old.Annotations), usersAnnotations(next.Annotations)) {
+	var e envelope
+	if json.Unmarshal([]byte(text), &e) != nil || !sameUsersAnnotations(old, next) {
 		return nil
 	}
-	return &r
-}
-
-func (r request) patch(resourceVersion string) []byte {
-	r.Version = resourceVersion
-	text, _ := json.Marshal(r) // holds nothing that can fail to marshal
-	return kube.MetadataPatch{
-		ResourceVersion: resourceVersion,
-		Own:             map[string]string{annotation.Request: string(text)},
-	}.JSON()
-}
-
-func readDigest(key hashkey.Key, namespace, name string, source ref.Source, sum resolver.Sum) string {
-	return key.Digest("read", namespace, name, sourceName(source), string(sum[:]))
-}
-
-// readDigests returns one digest for each source, sorted.
-func readDigests(key hashkey.Key, namespace, name string, sums map[ref.Source]resolver.Sum) []string {
-	digests := make([]string, 0, len(sums))
-	for source, sum := range sums {
-		digests = append(digests, readDigest(key, namespace, name, source, sum))
+	if e.Version != "" && e.Version != old.ResourceVersion && !sameData(old.Data, next.Data) {
+		return nil
 	}
-	slices.Sort(digests)
-	return digests
+	return e.request()
 }
 
-func readsDigest(key hashkey.Key, namespace, name string, sums map[ref.Source]resolver.Sum) string {
-	return key.Digest("reads", readDigests(key, namespace, name, sums)...)
+func sameUsersAnnotations(a, b *corev1.Secret) bool {
+	return maps.Equal(usersAnnotations(a.Annotations), usersAnnotations(b.Annotations))
 }

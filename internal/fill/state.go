@@ -14,9 +14,9 @@ import (
 
 const stateVersion = 1
 
-// state is a Secret's keyfill.io/state. It holds no time, because GitOps tools compare a dry run
-// with the live object. Every later release must read it, and the chart's policies look for its
-// "namespace" field.
+// state is a Secret's keyfill.io/state. It holds no time of keyfill's own, because GitOps tools
+// compare a dry run with the live object. Every later release must read it, and the chart's
+// policies look for its "namespace" field.
 type state struct {
 	Version   int    `json:"v"`
 	Namespace string `json:"namespace"`
@@ -43,6 +43,9 @@ type state struct {
 	Unrecorded []string `json:"unrecorded,omitempty"`
 	Immutable  bool     `json:"immutable,omitempty"`
 	Companion  bool     `json:"companion,omitempty"`
+	// Created is when the store made the version that was read, in Unix nanoseconds, for each
+	// unpinned source whose store orders its versions.
+	Created map[string]int64 `json:"created,omitempty"`
 
 	// later holds what a later release added.
 	later unknown.Fields
@@ -120,6 +123,22 @@ func (s *state) fills(key string) bool {
 	return found
 }
 
+// owns reports whether keyfill fills key, or would if its secret were there.
+func (s *state) owns(key string) bool {
+	_, inline := s.Inline[key]
+	return inline || s.fills(key)
+}
+
+// acknowledged is a state's text once each of its workloads has a record of the Secret.
+func acknowledged(text string) string {
+	s, _ := parseState(text)
+	if s == nil {
+		return text
+	}
+	s.Adopted, s.Unrecorded = false, nil
+	return s.String()
+}
+
 func (s *state) keeps(key string) bool {
 	_, found := slices.BinarySearch(s.Kept, key)
 	return found
@@ -138,19 +157,21 @@ func (s *state) valueDigest(key hashkey.Key, name string, value []byte) string {
 }
 
 // placeholders returns the texts that hold the inline keys' references, under names that no key
-// can have. It needs no data.
-func (s *state) placeholders(key hashkey.Key) map[string]string {
+// can have. It needs no data, and fails if a sealed one cannot be opened.
+func (s *state) placeholders(key hashkey.Key) (map[string]string, error) {
 	texts := map[string]string{}
 	add := func(text string) { texts[fmt.Sprint("placeholder ", len(texts))] = text }
 	for name, record := range s.Inline {
 		if template, ok := s.omittedTemplate(key, name); ok {
 			add(template)
+		} else if record.omitted() {
+			return nil, forKey(name, errSealedTemplate)
 		}
 		for _, span := range record.Spans {
 			add(span.Text)
 		}
 	}
-	return texts
+	return texts, nil
 }
 
 func (s *state) omittedTemplate(key hashkey.Key, name string) (string, bool) {

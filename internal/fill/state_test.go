@@ -91,7 +91,7 @@ func TestALaterReleasesFieldsAreKept(t *testing.T) {
 	for name, got := range map[string]string{
 		"refresh":     must(t)(w.refresh(stored)).Annotations[annotation.State],
 		"edit":        must(t)(w.write(stored, edited)).Annotations[annotation.State],
-		"acknowledge": must(t)(w.run(change{old: stored, next: stored, request: &request{Acknowledge: true}})).Annotations[annotation.State],
+		"acknowledge": must(t)(w.run(change{old: stored, next: stored, request: acknowledge{}})).Annotations[annotation.State],
 	} {
 		if got == stored.Annotations[annotation.State] || !strings.HasSuffix(got, later) {
 			t.Errorf("%s: got the state %s", name, got)

@@ -55,7 +55,11 @@ func (s Status) FilledFrom(sums map[ref.Source]resolver.Sum) bool {
 }
 
 func sourcesOf(t terms, asked spec, s *state) ([]ref.Source, error) {
-	parsed, err := parseReferences(t.syntax, asked, s.placeholders(t.key))
+	placeholders, err := s.placeholders(t.key)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := parseReferences(t.syntax, asked, placeholders)
 	if err != nil {
 		return nil, err
 	}

@@ -2,104 +2,160 @@ package fill
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/keyfill/keyfill/resolver/ref"
-	"github.com/keyfill/keyfill/resolver/store"
 )
 
 // values are the keys that a Secret's references give.
 type values struct {
 	data map[string][]byte
 	// spans are those of the inline keys in data.
-	spans  map[string][]span
-	vacant []string
-	reads  string
+	spans map[string][]span
+	// vacant, created and reads are for the state.
+	vacant  []string
+	created map[string]int64
+	reads   string
+	// held says why keys that were to be read again were carried instead.
+	held []error
 }
 
-// carried takes the values from the Secret's previous.
+func (v *values) carry(previous *history, key string) {
+	if value, present := previous.Data[key]; present && previous.state.fills(key) {
+		v.data[key], v.spans[key] = value, previous.state.Inline[key].Spans
+	}
+}
+
+// carried gives the values of a plan that reads nothing.
 func (p *plan) carried() values {
-	v := values{data: map[string][]byte{}, spans: map[string][]span{}, vacant: p.previous.state.Vacant, reads: p.previous.state.Reads}
-	for _, key := range p.previous.state.Keys {
+	s := p.previous.state
+	v := values{data: map[string][]byte{}, spans: map[string][]span{}, vacant: s.Vacant, created: s.Created, reads: s.Reads}
+	for _, key := range s.Keys {
 		if p.stillRefers(key) {
-			v.data[key], v.spans[key] = p.previous.Data[key], p.previous.state.Inline[key].Spans
+			v.carry(p.previous, key)
 		}
 	}
 	return v
 }
 
+// An evaluation carries out each key's action.
+type evaluation struct {
+	*plan
+	values
+	evaluator   *ref.Evaluator
+	regressions regressions
+	// carriedSources are the sources of the held keys.
+	carriedSources map[ref.Source]bool
+	problems       []error
+}
+
 // evaluate takes the values from what was read, and reports every key that fails.
-func (p *plan) evaluate(lookup ref.Lookup) (values, error) {
-	v := values{data: map[string][]byte{}, spans: map[string][]span{}}
-	if p.action == refresh {
-		lookup = p.holdingOn(lookup)
+func (p *plan) evaluate(r readings) (values, error) {
+	e := &evaluation{
+		plan: p, regressions: p.findRegressions(r), carriedSources: map[ref.Source]bool{},
+		values: values{data: map[string][]byte{}, spans: map[string][]span{}, created: p.nextCreated(r)},
+		// Keys that a later reference replaces count too, so leave room. The result is checked exactly.
+		evaluator: ref.NewEvaluator(r.lookup, corev1.MaxSecretSize*min(2, 1+len(p.references.from))),
 	}
-	// Keys that a later reference replaces count too, so leave room. The result is checked exactly.
-	evaluator := ref.NewEvaluator(lookup, corev1.MaxSecretSize*min(2, 1+len(p.references.from)))
-	var problems []error
-	for _, line := range p.references.from {
-		fields, err := evaluator.Fields(line)
-		if problems = append(problems, forFrom(err)); errors.Is(err, ref.ErrTooLarge) {
-			return v, errors.Join(problems...)
-		}
-		maps.Copy(v.data, fields)
+	if e.fillFrom() {
+		e.fillKeys()
 	}
-	for _, key := range slices.Sorted(maps.Keys(p.references.keys)) {
-		rendered, err := evaluator.Render(p.references.keys[key])
-		if problems = append(problems, forKey(key, err)); errors.Is(err, ref.ErrTooLarge) {
-			break
+	for key := range p.lost {
+		delete(e.data, key)
+		e.carry(p.previous, key)
+	}
+	for _, source := range p.references.sources {
+		secret, err := r.lookup(source)
+		gave := err == nil && !isEmpty(secret) && e.evaluator.Gave(source)
+		if name := sourceName(source); !gave && (!e.carriedSources[source] || slices.Contains(p.previous.state.Vacant, name)) {
+			e.vacant = append(e.vacant, name)
 		}
-		if _, inline := p.inline[key]; inline && rendered.Omitted {
-			delete(v.data, key) // a field of keyfill.io/from would hide that it has a template
+	}
+	slices.Sort(e.vacant)
+	// Without a digest, the leader compares the Secret itself, and records any fault.
+	if len(e.held) == 0 && len(p.lost) == 0 {
+		e.reads = r.digest
+	}
+	return e.values, errors.Join(e.problems...)
+}
+
+// hold notes that a key keeps its value. That fails a refresh, in which no key changes unless all can.
+func (e *evaluation) hold(refs []ref.Ref, why error) {
+	for _, r := range refs {
+		e.carriedSources[r.Source] = true
+	}
+	if e.held = append(e.held, why); e.request != nil {
+		e.problems = append(e.problems, why)
+	}
+}
+
+// fillFrom returns false at a limit.
+func (e *evaluation) fillFrom() bool {
+	lines := e.references.from
+	var earlier []ref.Ref
+	if len(e.regressions) > 0 && e.unchanged == reread {
+		earlier, _ = e.syntax.From(e.previous.spec.from)
+	}
+	// Only the stores know which line gave a key, so the lines of the last fill are held together.
+	if n := len(earlier); n <= len(lines) && slices.EqualFunc(earlier, lines[:n], sameRef) {
+		if why := e.regressions.of(earlier, reread); why != nil {
+			e.hold(earlier, forFrom(why))
+			for _, key := range e.previous.state.Keys {
+				if !e.previous.names(key) || e.actions[key] == reread {
+					e.carry(e.previous, key)
+					delete(e.spans, key) // its own reference comes next
+				}
+			}
+			lines = lines[n:]
+		}
+	}
+	for _, line := range lines {
+		a := read
+		if slices.ContainsFunc(earlier, func(r ref.Ref) bool { return sameRef(r, line) }) {
+			a = reread
+		}
+		var fields map[string][]byte
+		err := e.regressions.of([]ref.Ref{line}, a)
+		if err == nil {
+			fields, err = e.evaluator.Fields(line)
+		}
+		if e.problems = append(e.problems, forFrom(err)); errors.Is(err, ref.ErrTooLarge) {
+			return false
+		}
+		maps.Copy(e.data, fields)
+	}
+	return true
+}
+
+func (e *evaluation) fillKeys() {
+	for _, key := range slices.Sorted(maps.Keys(e.references.keys)) {
+		if _, inline := e.inline[key]; inline {
+			delete(e.data, key) // if it is left out, a field of keyfill.io/from would hide that it has a template
+		}
+		template := e.references.keys[key]
+		refs := template.Refs()
+		err := e.regressions.of(refs, e.actions[key])
+		if err != nil && e.actions[key] == reread {
+			e.hold(refs, forKey(key, err))
+			e.carry(e.previous, key)
+			continue
+		}
+		var rendered ref.Rendered
+		if err == nil {
+			rendered, err = e.evaluator.Render(template)
+		}
+		if e.problems = append(e.problems, forKey(key, err)); errors.Is(err, ref.ErrTooLarge) {
+			return
 		}
 		if err != nil || rendered.Omitted {
 			continue
 		}
-		v.data[key] = rendered.Value
+		e.data[key] = rendered.Value
 		for _, s := range rendered.Spans {
-			v.spans[key] = append(v.spans[key], span(s))
+			e.spans[key] = append(e.spans[key], span(s))
 		}
 	}
-	for _, source := range p.references.sources {
-		if secret, err := lookup(source); err != nil || isEmpty(secret) || !evaluator.Gave(source) {
-			v.vacant = append(v.vacant, sourceName(source))
-		}
-	}
-	slices.Sort(v.vacant)
-	return v, errors.Join(problems...)
-}
-
-// holdingOn makes a fault of a secret that gave a value and is now gone or empty, which "optional"
-// and "default" would otherwise follow.
-func (p *plan) holdingOn(lookup ref.Lookup) ref.Lookup {
-	return func(source ref.Source) (store.Secret, error) {
-		secret, err := lookup(source)
-		switch {
-		case slices.Contains(p.previous.state.Vacant, sourceName(source)):
-		case errors.Is(err, store.ErrAbsent):
-			err = lostError(err.Error())
-		case err == nil && isEmpty(secret):
-			err = lostError("the secret is now empty")
-		}
-		return secret, err
-	}
-}
-
-type lostError string
-
-func (e lostError) Error() string { return fmt.Sprintf("%s, so the last value stays", string(e)) }
-func (lostError) Fix() string     { return "restore the secret in the store, or change the reference" }
-
-func isEmpty(secret store.Secret) bool {
-	if fields, ok := secret.RevealFields(); ok {
-		return len(fields) == 0
-	}
-	payload := strings.TrimSpace(secret.RevealPayload())
-	inside, open := strings.CutPrefix(payload, "{")
-	return payload == "" || open && strings.TrimSpace(inside) == "}"
 }

@@ -1,0 +1,131 @@
+package fill
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/keyfill/keyfill/internal/annotation"
+	"github.com/keyfill/keyfill/internal/hashkey"
+	"github.com/keyfill/keyfill/resolver"
+	"github.com/keyfill/keyfill/resolver/ref"
+	"github.com/keyfill/keyfill/resolver/store"
+)
+
+// readings are what the stores gave for one Secret.
+type readings struct {
+	lookup ref.Lookup
+	// sources are all that was read, a folder's secrets included.
+	sources []ref.Source
+	digest  string
+}
+
+// regressions say, for each source that has one, how it has gone back since the last fill.
+type regressions map[ref.Source]*ref.Error
+
+// errLost is no store.ErrAbsent, which "optional" and "default" would follow.
+var errLost = errors.New("the last value stays")
+
+// findRegressions finds the secrets that gave a value and are now gone or empty, and those that a
+// lagging store has served in an older version.
+func (p *plan) findRegressions(r readings) regressions {
+	found := regressions{}
+	if !p.checksRegressions() {
+		return found
+	}
+	lost := func(how string) *ref.Error {
+		return &ref.Error{Cause: fmt.Errorf("%s, so %w", how, errLost), Fix: "restore the secret in the store, or change the reference"}
+	}
+	for _, source := range p.references.sources {
+		switch secret, err := r.lookup(source); {
+		case slices.Contains(p.previous.state.Vacant, sourceName(source)):
+		case errors.Is(err, store.ErrAbsent):
+			found[source] = lost(err.Error())
+		case err == nil && isEmpty(secret):
+			found[source] = lost("the secret is now empty")
+		}
+	}
+	if p.acceptsOlder() {
+		return found
+	}
+	older := &ref.Error{Cause: ErrOlderRead, Fix: `wait for the store to catch up; if it was restored from a backup, run "keyfill refresh" ` +
+		"or change " + annotation.ForceRefresh + " to take what it has"}
+	for _, source := range r.sources {
+		if created := r.created(source); created != 0 && created < p.previous.state.Created[sourceName(source)] {
+			found[source] = older
+			found[folderOf(source)] = older
+		}
+	}
+	return found
+}
+
+// of returns the regressions that stop a key, which has these references and this action.
+func (found regressions) of(refs []ref.Ref, a action) error {
+	var problems []error
+	seen := map[ref.Source]bool{}
+	for _, r := range refs {
+		// A new reference has no last value to lose.
+		if e := found[r.Source]; e != nil && !seen[r.Source] && (a == reread || !errors.Is(e, errLost)) {
+			seen[r.Source] = true
+			problems = append(problems, &ref.Error{Ref: r.String(), Cause: e.Cause, Fix: e.Fix})
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// folderOf is the listing that would lead to source.
+func folderOf(source ref.Source) ref.Source {
+	return ref.Source{Store: source.Store, Path: source.Path[:strings.LastIndexByte(source.Path, '/')+1] + "*"}
+}
+
+// created is zero for a pinned version, and for a store that does not order its versions.
+func (r readings) created(source ref.Source) int64 {
+	secret, err := r.lookup(source)
+	if err != nil || source.Version != "" || secret.Created().IsZero() {
+		return 0
+	}
+	return secret.Created().UnixNano()
+}
+
+// nextCreated is the state's Created after these readings.
+func (p *plan) nextCreated(r readings) map[string]int64 {
+	next := map[string]int64{}
+	for _, source := range r.sources {
+		name, created := sourceName(source), r.created(source)
+		if !p.acceptsOlder() {
+			created = max(created, p.previous.state.Created[name])
+		}
+		if created != 0 {
+			next[name] = created
+		}
+	}
+	return next
+}
+
+func isEmpty(secret store.Secret) bool {
+	if fields, ok := secret.RevealFields(); ok {
+		return len(fields) == 0
+	}
+	payload := strings.TrimSpace(secret.RevealPayload())
+	inside, open := strings.CutPrefix(payload, "{")
+	return payload == "" || open && strings.TrimSpace(inside) == "}"
+}
+
+func readDigest(key hashkey.Key, namespace, name string, source ref.Source, sum resolver.Sum) string {
+	return key.Digest("read", namespace, name, sourceName(source), string(sum[:]))
+}
+
+// readDigests returns one digest for each source, sorted.
+func readDigests(key hashkey.Key, namespace, name string, sums map[ref.Source]resolver.Sum) []string {
+	digests := make([]string, 0, len(sums))
+	for source, sum := range sums {
+		digests = append(digests, readDigest(key, namespace, name, source, sum))
+	}
+	slices.Sort(digests)
+	return digests
+}
+
+func readsDigest(key hashkey.Key, namespace, name string, sums map[ref.Source]resolver.Sum) string {
+	return key.Digest("reads", readDigests(key, namespace, name, sums)...)
+}
