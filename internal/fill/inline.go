@@ -10,8 +10,8 @@ import (
 	"github.com/keyfill/keyfill/internal/annotation"
 )
 
-// findInline collects the templates in data, and has the new ones read.
-func (p *plan) findInline() error {
+// findInline collects the templates in data, and has the new ones read. altered is from restoreTemplates.
+func (p *plan) findInline(altered map[string]bool) error {
 	var problems problemList
 	var count tally
 	newDialect := p.previous != nil && p.previous.spec.dialect != p.spec.dialect
@@ -41,6 +41,9 @@ func (p *plan) findInline() error {
 			}
 		case len(refs)+escapes > 0: // an escape needs a record too, or the text that it leaves would read as a reference
 			p.inline[key], p.actions[key] = string(value), read
+		case altered[key] && !untouched:
+			p.needsAccess = true // whether a value fits a state is an answer about it
+			problems.add(forKey(key, errAltered))
 		case wasInline:
 			p.warnings = append(p.warnings, fmt.Errorf("key %q no longer holds a reference, so it will not be refreshed", key))
 		case untouched && !p.replaced() && p.previous.state.Inline[key].Digest != "":
@@ -52,6 +55,7 @@ func (p *plan) findInline() error {
 		for key := range p.inline {
 			p.actions[key] = read
 		}
+		p.needsAccess = p.needsAccess || len(p.lost) > 0 // the hash key that opens one may come back
 	}
 	return problems.err()
 }
@@ -98,6 +102,8 @@ var (
 	errSealedTemplate = errors.New("its template was kept under another hash key, so it cannot be filled; apply the Secret's manifest again")
 	errEditedTemplate = errors.New("its value was changed after keyfill had filled it, so its template is lost; " +
 		"have other admission webhooks leave this Secret alone, and apply its manifest again")
+	errAltered = errors.New("its value was changed after keyfill had filled it, so its template would be lost; " +
+		"have other admission webhooks leave this Secret alone, or take " + annotation.State + " out of an edited export")
 )
 
 func (p *plan) lostTemplates() error {

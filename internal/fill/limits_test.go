@@ -196,6 +196,11 @@ func TestNewPathForAnOmittedKeyNeedsAccess(t *testing.T) {
 		t.Error("the path can be changed with no access check")
 	}
 	wantData(t, must(t)(w.write(live, next)), texts{"a": "p"})
+
+	sealed := must(t)(w.write(nil, manifest(texts{annotation.AVPPath: "app", annotation.AVPRemoveMissing: "true"}, texts{"a": "x<pw>"})))
+	if p, _ := planFill(newWorld('x', nil).terms, change{old: sealed, next: annotated(sealed, annotation.AVPPath, "root")}); !p.needsAccess {
+		t.Error("the path of a template under another hash key can be changed with no access check")
+	}
 }
 
 // A second write changes one annotation of what the first one stored.

@@ -109,13 +109,13 @@ func planFill(t terms, c change) (*plan, error) {
 	}
 	p.needsAccess = p.needsAccess || p.restoring
 	p.keepRefill()
-	p.restoreTemplates()
+	altered := p.restoreTemplates()
 
 	var specProblems error
 	if p.spec, specProblems = readSpec(p.next.Annotations); p.spec.excess != nil {
 		return p, p.spec.excess
 	}
-	inlineProblems := p.findInline()
+	inlineProblems := p.findInline(altered)
 	if errors.Is(inlineProblems, ref.ErrTooLarge) {
 		return p, inlineProblems
 	}

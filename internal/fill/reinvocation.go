@@ -96,21 +96,26 @@ func (p *plan) keepRefill() {
 
 // restoreTemplates puts the templates back into an update that comes with a state of its own, so that
 // it is planned as it was written. An old export is treated alike, and so brings back no old value.
-func (p *plan) restoreTemplates() {
+// It returns the keys whose values no longer fit that state.
+func (p *plan) restoreTemplates() (altered map[string]bool) {
 	if p.previous == nil || p.next.Annotations[annotation.State] == p.previous.Annotations[annotation.State] {
-		return
+		return nil
 	}
 	given, _ := historyOf(p.key, p.next)
 	if given == nil || given.state.HashKey != p.key.ID() {
-		return
+		return nil
 	}
+	altered = map[string]bool{}
 	written := *p.next
 	written.Data = map[string][]byte{}
 	maps.Copy(written.Data, p.next.Data)
 	for key, record := range given.state.Inline {
 		if template, ok := given.template(p.key, key); ok && record.omitted() != has(p.next, key) {
 			written.Data[key] = []byte(template)
+		} else if !record.omitted() {
+			altered[key] = true
 		}
 	}
 	p.next = &written
+	return altered
 }

@@ -143,4 +143,11 @@ func TestATemplateThatAnotherWebhookBrokeIsAFault(t *testing.T) {
 		}
 	}
 	wantData(t, must(t)(w.down().write(filled, meddled(filled))), texts{"a": "xone\n", "added": "x"})
+
+	for _, key := range []string{"a", "new"} {
+		updated := must(t)(w.write(filled, manifest(inlineAll, texts{key: "y<vault:db>"})))
+		if _, err := w.write(filled, meddled(updated)); !errors.Is(err, errAltered) {
+			t.Errorf("an update of %q gave %v", key, err)
+		}
+	}
 }
