@@ -23,6 +23,9 @@ import (
 // keyfill that restarts more often than a long interval would never poll.
 const firstPollWithin = 5 * time.Minute
 
+// lookupTimeout bounds the wait for a store that has to locate a path, as a read's is bounded.
+const lookupTimeout = 7 * time.Second
+
 // A pass is one reconcile of one Secret.
 type pass struct {
 	*Refresher
@@ -136,6 +139,8 @@ func (p *pass) authorize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
 	p.targets = make(map[ref.Source]resolver.Target, len(sources))
 	for _, source := range sources {
 		p.targets[source], err = p.options.Filler.Resolver.Authorize(ctx, p.options.Cluster.MirroredTenant(p.name.Namespace), source, true)
