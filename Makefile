@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 # kept off PATH because it also holds Python and its libraries' commands.
 tool = $$(command -v .tools/bin/$(1) || echo $(1))
 
-.PHONY: help build tools manifests lint test test-oldest fuzz demo dev bench dist image
+.PHONY: help build tools manifests lint unit test test-oldest fuzz demo dev bench dist image
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,15 +18,23 @@ tools: ## Install the pinned servers and linters into .tools/
 manifests: tools ## Generate manifests/install.yaml from the chart
 	manifests/generate.sh $(call tool,helm)
 
-lint: tools ## Check the Go code, go.mod, the chart and install.yaml
+lint: tools ## Check the Go code, its imports and exported API, go.mod, the chart and install.yaml
 	go mod tidy -diff
 	go vet ./...
 	$(call tool,golangci-lint) run --allow-serial-runners ./...
+	hack/apidiff/check.sh
 	$(call tool,helm) lint --strict manifests/chart
 	manifests/generate.sh $(call tool,helm) --check
 
-test: tools ## Run the unit and end-to-end tests
-	go test -count=1 -timeout 30m ./...
+# The tests leave vet to lint.
+unit: ## Run the tests that need no server, in under a minute once compiled
+	go test -short -vet=off ./...
+
+RACE ?= 1
+
+# Several packages build the plain binary. With "build" first, they do not each compile it at once.
+test: tools build ## Run every test, with the race detector (needs a C compiler; RACE=0 does without)
+	CGO_ENABLED=$(RACE) GORACE=atexit_sleep_ms=0 go test -race=$(RACE) -vet=off -count=1 -timeout 30m ./...
 
 test-oldest: tools ## Run the main end-to-end suite on the oldest supported Kubernetes (options in ARGS)
 	@hack/install-tools.sh oldest

@@ -56,9 +56,11 @@ var (
 // newFixture gives a test a namespace, or a further one, with the given labels.
 func newFixture(t *testing.T, labels map[string]string) *fixture {
 	t.Helper()
+	cluster.SkipIfShort(t)
 	name := notInAName.ReplaceAllString(strings.ToLower(strings.TrimPrefix(t.Name(), "Test")), "-")
 	f := &fixture{t: t, ns: fmt.Sprintf("%.40s-%d", name, namespaceCount.Add(1)), warned: &warningLog{}, literals: &sync.Map{}}
 	f.must(dependOnSources())
+	f.must(switchBinary(t.Context()))
 
 	config := rest.CopyConfig(stack.Kubernetes.Config)
 	config.WarningHandler = f.warned

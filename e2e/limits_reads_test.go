@@ -26,7 +26,7 @@ func (f *fixture) vaultReadsOfAll(format string, count int) (reads int) {
 }
 
 func TestLimitOnBytesReadStopsTheReads(t *testing.T) {
-	f := serial(t)
+	f := capped(t)
 	const secrets = 200
 	for i := range secrets {
 		f.putVault(fmt.Sprint("big/", i), fields{"blob": strings.Repeat("x", 900_000), "small": "s"})
@@ -62,7 +62,7 @@ func TestLimitOnBytesReadStopsTheReads(t *testing.T) {
 }
 
 func TestFloodOfHangingPollsHoldsUpNoOtherRotation(t *testing.T) {
-	flood, modest := serial(t), newFixture(t, cluster.OptedIn())
+	flood, modest := capped(t), newFixture(t, cluster.OptedIn())
 	const paths = 600
 	for i := range paths / 200 {
 		flood.create(flood.secret(fmt.Sprint("flood", i), referringTo(fmt.Sprintf("vault:secret/$NS/%d-%%d#a | default x", i), 200)))

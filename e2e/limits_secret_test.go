@@ -24,7 +24,7 @@ func (f *fixture) stateUnderLostKey(name string, references fields) string {
 }
 
 func TestNoStoreIsReadForATerminatingSecret(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	f.putVault("root", fields{"password": value("root")})
 	f.putVault("db", fields{"password": value("one")})
 	user := f.userWhoMayOnly("patch", "secrets")
@@ -63,7 +63,7 @@ func manyAliases() (string, fields) {
 }
 
 func TestManyAliasesGetAShortRefusal(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	text, references := manyAliases()
 	for _, with := range []annotations{
 		{"keyfill.io/data": text},
@@ -94,7 +94,7 @@ func TestManyAliasesGetAShortRefusal(t *testing.T) {
 }
 
 func TestLeaderReportsManyAliasesThatWereStored(t *testing.T) {
-	t.Parallel()
+	useCappedBinary(t)
 	f := newFixture(t, nil)
 	text, references := manyAliases()
 	f.create(f.secret("aliases", annotations{"keyfill.io/data": text, stateAnnotation: f.stateUnderLostKey("aliases", references)}))
@@ -107,7 +107,7 @@ func TestLeaderReportsManyAliasesThatWereStored(t *testing.T) {
 }
 
 func TestOwnAnnotationsNeverMakeAnObjectInvalid(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	f.putVault("db", fields{"password": value("one")})
 	full := func(with annotations) annotations {
 		room := 256<<10 - len("padding")

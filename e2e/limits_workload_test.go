@@ -20,7 +20,7 @@ func (f *fixture) createIdle(count int, own annotations, pod corev1.PodSpec) {
 }
 
 func TestLongWatchesStallNobodyAndAreFollowedToTheLimit(t *testing.T) {
-	f, tenant := serial(t), newFixture(t, nil)
+	f, tenant := capped(t), newFixture(t, nil)
 	f.putVault("db", fields{"password": value("one")})
 	f.create(f.secret("db", annotations{"keyfill.io/from": "vault:secret/$NS/db"}))
 	f.run(workload{name: "app", pod: podUsing("db")})
@@ -56,7 +56,7 @@ func TestLongWatchesStallNobodyAndAreFollowedToTheLimit(t *testing.T) {
 }
 
 func TestWatchedSecretOfThousandsOfKeysIsFollowed(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	many := fields{}
 	for i := range 4500 {
 		many[fmt.Sprintf("a-setting-with-a-name-%04d", i)] = "one"
@@ -81,7 +81,7 @@ func TestWatchedSecretOfThousandsOfKeysIsFollowed(t *testing.T) {
 }
 
 func TestObjectsWithFullAnnotationsStayValid(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	f.putVault("db", fields{"password": value("one")})
 	f.create(f.secret("db", annotations{"keyfill.io/from": "vault:secret/$NS/db"}))
 	leaving := func(free int) annotations { return annotations{"a": strings.Repeat("x", 256<<10-1-free)} }
@@ -101,7 +101,7 @@ func TestObjectsWithFullAnnotationsStayValid(t *testing.T) {
 }
 
 func TestWorkloadsTooLargeToCacheStillRoll(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	f.putVault("db", fields{"password": value("one")})
 	f.create(f.secret("db", annotations{"keyfill.io/from": "vault:secret/$NS/db"}))
 	const count = 24 // more than a namespace's share of the cache
@@ -119,7 +119,7 @@ func TestWorkloadsTooLargeToCacheStillRoll(t *testing.T) {
 }
 
 func TestSecretsTooLargeToCacheAreStillRefreshed(t *testing.T) {
-	f := parallel(t)
+	f := capped(t)
 	f.putVault("db", fields{"password": value("one")})
 	large := annotations{"keyfill.io/from": "vault:secret/$NS/db", "reloader.stakater.com/note": strings.Repeat("x", 200<<10)}
 	const count = 24 // more than a namespace's share of the cache

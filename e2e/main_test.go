@@ -1,7 +1,7 @@
 // Package e2e tests the built binary against a real API server, controller
 // manager, Vault and moto. keyfill runs as the chart's ServiceAccount, so a
 // missing permission fails a test. All tests share one cluster and one keyfill;
-// each starts with parallel(t) or serial(t), which give it a namespace.
+// each starts with parallel(t), serial(t) or capped(t), which give it a namespace.
 package e2e
 
 import (
@@ -70,7 +70,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	flag.Parse()
-	if flag.Lookup("test.list").Value.String() != "" {
+	if flag.Lookup("test.list").Value.String() != "" || testing.Short() {
 		m.Run()
 		return
 	}
@@ -95,6 +95,10 @@ func runSuite(m *testing.M) error {
 }
 
 func runOnCluster(ctx context.Context, m *testing.M, dir string) (err error) {
+	if err := collectRaces(dir); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, reportedRaces(dir)) }()
 	if stack, err = cluster.StartStack(ctx, dir); err != nil {
 		return err
 	}

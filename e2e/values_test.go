@@ -22,6 +22,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 	"software.sslmate.com/src/go-pkcs12"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
 // caseCanary is in the values of testdata/values.json that an error could be tempted to quote.
@@ -125,6 +127,7 @@ func (c valueCase) check(f *fixture) {
 
 // Its cases run beside each other but beside no other test, so this part of the log is theirs.
 func TestValues(t *testing.T) {
+	cluster.SkipIfShort(t)
 	readLog := func() []byte {
 		log, err := os.ReadFile(stack.Keyfill.LogFile)
 		if err != nil {

@@ -42,6 +42,10 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) error {
+	if cluster.Short() {
+		m.Run()
+		return nil
+	}
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "keyfill-chart-")
 	if err != nil {

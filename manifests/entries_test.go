@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
 const (
@@ -38,6 +40,7 @@ func called(t *testing.T, what string, warnings []string, err error, want string
 }
 
 func TestWhichNewSecretsReachKeyfill(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	for annotation, want := range map[string]string{
@@ -63,6 +66,7 @@ func TestWhichNewSecretsReachKeyfill(t *testing.T) {
 }
 
 func TestWhichSecretUpdatesReachKeyfill(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	annotated := func(password string) *corev1.Secret {
@@ -111,6 +115,7 @@ func pod(namespace string, annotations pairs) *corev1.Pod {
 }
 
 func TestANewPodReachesOneEntry(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	for _, c := range []struct {
@@ -147,6 +152,7 @@ func workload(t *testing.T, namespace, apiVersion, kind, spec string) *unstructu
 }
 
 func TestWhichWorkloadWritesReachKeyfill(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	for _, c := range []struct{ apiVersion, kind, spec, templateChange, otherChange, want string }{
@@ -186,6 +192,7 @@ func TestWhichWorkloadWritesReachKeyfill(t *testing.T) {
 }
 
 func TestOtherNamespacesNeverReachKeyfill(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	restricted := find[*appsv1.Deployment](t, render(t, "keyfill", "")).Spec.Template.Spec

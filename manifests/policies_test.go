@@ -6,9 +6,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
 func TestWarningWhereASecretWillNotBeFilled(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	const command = "kubectl label --overwrite namespace plain keyfill.io/enabled=true"
@@ -45,6 +48,7 @@ func TestWarningWhereASecretWillNotBeFilled(t *testing.T) {
 }
 
 func TestFilledValuesSurviveTheLossOfTheLabel(t *testing.T) {
+	cluster.SkipIfShort(t)
 	u, err := newUser()
 	must(t, err)
 	filled := func(namespace, origin string) *corev1.Secret {

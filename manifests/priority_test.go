@@ -7,9 +7,12 @@ import (
 
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
 func TestOnlyWhatAnAdmissionWaitsForHasLevelsOfItsOwn(t *testing.T) {
+	cluster.SkipIfShort(t)
 	const core, apps = "/api/v1/namespaces/" + plain, "/apis/apps/v1/namespaces/" + plain
 	for request, want := range map[string]string{
 		"POST /apis/authorization.k8s.io/v1/subjectaccessreviews": "keyfill",

@@ -8,9 +8,12 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keyfill/keyfill/hack/cluster"
 )
 
 func TestPermissions(t *testing.T) {
+	cluster.SkipIfShort(t)
 	const webhooks = "admissionregistration.k8s.io"
 	for _, c := range []struct{ namespace, group, resource, name, want string }{
 		{plain, "", "secrets", "any", "get list watch create patch delete"},

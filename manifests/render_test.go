@@ -42,6 +42,7 @@ func chart(t *testing.T) string {
 
 func template(t *testing.T, release, values string) ([]byte, error) {
 	t.Helper()
+	cluster.SkipIfShort(t)
 	helm, err := cluster.Tool("helm")
 	must(t, err)
 	var stderr bytes.Buffer

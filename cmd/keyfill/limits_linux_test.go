@@ -38,6 +38,7 @@ func runCapped(t *testing.T, binary string, args ...string) (output string, stat
 }
 
 func TestLimitsHoldUnderACapOnMemory(t *testing.T) {
+	cluster.SkipIfShort(t)
 	binary, err := cluster.BuildKeyfill(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)

@@ -15,7 +15,14 @@ import (
 var builds string
 
 func TestMain(m *testing.M) {
-	var err error
+	if cluster.Short() {
+		return // every test here runs a program
+	}
+	// The race detector needs cgo, with which "go install" would compile every dependency once more.
+	err := os.Setenv("CGO_ENABLED", "0")
+	if err != nil {
+		log.Fatal(err)
+	}
 	if builds, err = os.MkdirTemp("", "keyfill-builds-"); err != nil {
 		log.Fatal(err)
 	}

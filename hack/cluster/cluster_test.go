@@ -17,6 +17,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestVaultKeepsSecretsAcrossASeal(t *testing.T) {
+	cluster.SkipIfShort(t)
 	ctx := t.Context()
 	vault, err := cluster.StartVault(ctx, t.TempDir())
 	must(t, err)
@@ -37,6 +38,7 @@ func TestVaultKeepsSecretsAcrossASeal(t *testing.T) {
 }
 
 func TestMotoReplacesASecret(t *testing.T) {
+	cluster.SkipIfShort(t)
 	ctx := t.Context()
 	moto, err := cluster.StartMoto(ctx, t.TempDir())
 	must(t, err)
@@ -68,6 +70,7 @@ spec: {containers: [{name: main, image: example.com/held}]}
 `
 
 func TestKubernetesRunsWorkloadsAndSurvivesARestart(t *testing.T) {
+	cluster.SkipIfShort(t)
 	ctx := t.Context()
 	kube, err := cluster.StartKubernetes(ctx, t.TempDir(), cluster.KubernetesOptions{ControllerManager: true})
 	must(t, err)

@@ -192,7 +192,9 @@ func (kf *Keyfill) StartReady(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	go p.killAbove(memoryLimit)
+	if !hasRaceDetector(kf.Binary) {
+		go p.killAbove(memoryLimit)
+	}
 	if err := p.await(ctx, answersOK("http://"+kf.HealthAddr+"/readyz")); err != nil {
 		return err
 	}

@@ -21,8 +21,10 @@ type Stack struct {
 	// would. With it, Vault's Kubernetes role "keyfill" can read under "secret".
 	TokenFile string
 
-	// Binary is the keyfill that StartStack built.
+	// Binary is the keyfill that StartStack built. It has the race detector if this process has.
 	Binary string
+	// PlainBinary never has the race detector, so the memory limit applies to it.
+	PlainBinary string
 }
 
 // StartStack builds keyfill, then starts Kubernetes with its controllers, Vault and moto.
@@ -32,7 +34,12 @@ func StartStack(ctx context.Context, dir string) (*Stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Stack{Binary: binary, TokenFile: filepath.Join(filepath.Dir(binary), "token")}
+	s := &Stack{Binary: binary, PlainBinary: binary, TokenFile: filepath.Join(filepath.Dir(binary), "token")}
+	if raceEnabled {
+		if s.Binary, err = buildWithRaceDetector(ctx, dir); err != nil {
+			return nil, err
+		}
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		s.Kubernetes, err = StartKubernetes(groupCtx, dir, KubernetesOptions{ControllerManager: true})

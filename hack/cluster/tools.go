@@ -43,6 +43,9 @@ const kubernetesBin = "KEYFILL_KUBERNETES_BIN"
 // Tool returns the path of a program, from .tools/bin or else from PATH. If
 // KEYFILL_KUBERNETES_BIN is set, Kubernetes's programs come only from there.
 func Tool(name string) (string, error) {
+	if Short() {
+		return "", fmt.Errorf("-short runs no %s; begin this test with cluster.SkipIfShort(t)", name)
+	}
 	if dir := os.Getenv(kubernetesBin); dir != "" && strings.HasPrefix(name, "kube") {
 		path, err := exec.LookPath(filepath.Join(dir, name))
 		if err != nil {

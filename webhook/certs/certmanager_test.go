@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/hack/cluster/certmanager"
 )
 
@@ -140,6 +141,7 @@ func wantCause(t *testing.T, err error, cause string) {
 }
 
 func TestCertManager(t *testing.T) {
+	cluster.SkipIfShort(t)
 	suite := t
 	// Every later case needs what this one installs.
 	if !t.Run("waits for cert-manager and says why", func(t *testing.T) {
@@ -268,8 +270,8 @@ func TestWhatIsTrustedOfAnIssuedCertificate(t *testing.T) {
 }
 
 func TestABadIssuerRefIsRefused(t *testing.T) {
-	_, err := NewCertManager(Options{}, kube.Config, IssuerRef{Kind: "ClusterIssuer"})
+	_, err := NewCertManager(Options{}, &rest.Config{}, IssuerRef{Kind: "ClusterIssuer"})
 	wantCause(t, err, "no name")
-	_, err = NewCertManager(Options{}, kube.Config, IssuerRef{Name: "company", Kind: "AWSPCAIssuer"})
+	_, err = NewCertManager(Options{}, &rest.Config{}, IssuerRef{Name: "company", Kind: "AWSPCAIssuer"})
 	wantCause(t, err, "set certs.issuerRef.group")
 }

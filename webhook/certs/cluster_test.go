@@ -37,6 +37,10 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) error {
+	if cluster.Short() {
+		m.Run()
+		return nil
+	}
 	dir, err := os.MkdirTemp("", "keyfill-certs-")
 	if err != nil {
 		return err
@@ -68,6 +72,7 @@ type release struct {
 
 func install(t *testing.T) *release {
 	t.Helper()
+	cluster.SkipIfShort(t)
 	r := &release{t: t, name: fmt.Sprint("keyfill-", rand.Uint32()), chart: t.TempDir(), schedule: defaultSchedule, stops: map[*Keeper]func(){}}
 	r.schedule.checkEvery = time.Hour // so that a repair must come from a watch
 	// A copy, because go test's cache does not know of files that only helm opens.

@@ -35,6 +35,7 @@ func (oneValue) Read(context.Context, string, string) (store.Secret, error) {
 
 // The collector's steps and an admission's, in both of the orders that could lose a companion.
 func TestAdmissionRacingTheCollectorKeepsItsCompanion(t *testing.T) {
+	cluster.SkipIfShort(t)
 	ctx := t.Context()
 	must := func(err error) {
 		t.Helper()

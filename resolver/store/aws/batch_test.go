@@ -10,6 +10,7 @@ import (
 )
 
 func TestBatchGivesEachPathItsOwnValueAndLeavesOutTheRest(t *testing.T) {
+	cluster.SkipIfShort(t)
 	parameters, err := aws.NewParameterStore(aws.ParameterStoreConfig{Region: cluster.MotoRegion, Endpoint: moto.Endpoint}, store.Identity{})
 	check(t, err)
 	for folder, s := range map[string]store.Store{"batch/": open(t, moto.Endpoint), "/batch/": parameters} {

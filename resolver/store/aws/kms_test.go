@@ -60,6 +60,7 @@ func (s withLatest) Read(ctx context.Context, path, version string) (store.Secre
 }
 
 func TestKMSConformance(t *testing.T) {
+	cluster.SkipIfShort(t)
 	var latest sync.Map
 	openLatest := func(t *testing.T, endpoint string) store.Store { return withLatest{openKMS(t, endpoint), &latest} }
 	storetest.Run(t, storetest.Harness{
@@ -92,6 +93,7 @@ func TestKMSConformance(t *testing.T) {
 }
 
 func TestKeySpellings(t *testing.T) {
+	cluster.SkipIfShort(t)
 	alias := "alias/spelled"
 	first, second := encrypt(t, alias, "first"), encrypt(t, "spelled", "second")
 	key, err := moto.KMS().DescribeKey(t.Context(), &kms.DescribeKeyInput{KeyId: &alias})
@@ -109,6 +111,7 @@ func TestKeySpellings(t *testing.T) {
 }
 
 func TestAnswerFromAnotherKeyIsRefused(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s, ciphertext := openKMS(t, moto.Endpoint), encrypt(t, "alias/other", storetest.Canary)
 	for _, path := range []string{someKeyID, keyARNPrefix + "key/" + someKeyID, "mrk-" + strings.Repeat("a", 32)} {
 		_, err := storetest.Fetch(t.Context(), s, path, ciphertext)
@@ -127,6 +130,7 @@ func TestBadCiphertextIsNotSent(t *testing.T) {
 }
 
 func TestEncryptionContextSeparatesNamespaces(t *testing.T) {
+	cluster.SkipIfShort(t)
 	alias := "alias/shared"
 	unbound := encrypt(t, alias, storetest.Canary)
 	out, err := moto.KMS().Encrypt(t.Context(), &kms.EncryptInput{

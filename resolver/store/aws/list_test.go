@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 )
@@ -65,6 +66,7 @@ func (f folderService) pages(t *testing.T, last http.HandlerFunc) http.HandlerFu
 }
 
 func TestListsDirectChildren(t *testing.T) {
+	cluster.SkipIfShort(t)
 	eachFolderService(t, func(t *testing.T, f folderService) {
 		for _, name := range []string{"/list/prod/b", "/list/prod/A", "/list/prod/deep/c", "/list/production/d", "/list/Prod/e", "/list/prod"} {
 			f.put(t, name)
@@ -75,6 +77,7 @@ func TestListsDirectChildren(t *testing.T) {
 }
 
 func TestListsUnusualFolders(t *testing.T) {
+	cluster.SkipIfShort(t)
 	secretFolders.put(t, "!negated/a")
 	secretFolders.wantList(t, forwardToMoto, "!negated/", "a")
 

@@ -31,6 +31,13 @@ func TestMain(m *testing.M) {
 }
 
 func runWithMoto(m *testing.M) error {
+	if cluster.Short() {
+		nowhere, err := cluster.FreeAddress()
+		if err == nil {
+			runAgainst(m, "http://"+nowhere)
+		}
+		return err
+	}
 	dir, err := os.MkdirTemp("", "keyfill-moto-")
 	if err != nil {
 		return err
@@ -40,7 +47,11 @@ func runWithMoto(m *testing.M) error {
 		return err
 	}
 	defer moto.Stop()
+	runAgainst(m, moto.Endpoint)
+	return nil
+}
 
+func runAgainst(m *testing.M, endpoint string) {
 	// No test may find a developer's own credentials, or reach AWS.
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
@@ -50,12 +61,11 @@ func runWithMoto(m *testing.M) error {
 	for name, value := range map[string]string{
 		"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": storetest.Canary,
 		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
-		"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": moto.Endpoint,
+		"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": endpoint,
 	} {
 		os.Setenv(name, value)
 	}
 	m.Run()
-	return nil
 }
 
 func check(t *testing.T, err error) {

@@ -30,6 +30,7 @@ func putParameter(t *testing.T, name, value string) (version string) {
 }
 
 func TestParameterStoreConformance(t *testing.T) {
+	cluster.SkipIfShort(t)
 	storetest.Run(t, storetest.Harness{
 		Address: moto.Endpoint,
 		Open:    openParameters,
@@ -58,6 +59,7 @@ func TestParameterStoreConformance(t *testing.T) {
 }
 
 func TestParameterSpellings(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := openParameters(t, moto.Endpoint)
 	for _, created := range []string{"bare", "/rooted", "/in/Folder"} {
 		putParameter(t, created, "value of "+created)
@@ -76,6 +78,7 @@ func TestParameterSpellings(t *testing.T) {
 }
 
 func TestParameterLabels(t *testing.T) {
+	cluster.SkipIfShort(t)
 	name, s := "/labelled/db", openParameters(t, moto.Endpoint)
 	putParameter(t, name, "old")
 	_, err := moto.ParameterStore().LabelParameterVersion(t.Context(), &ssm.LabelParameterVersionInput{Name: &name, Labels: []string{"stable"}})
@@ -91,6 +94,7 @@ func TestParameterLabels(t *testing.T) {
 }
 
 func TestStringList(t *testing.T) {
+	cluster.SkipIfShort(t)
 	name, value := "/typed/list", "a,b,c"
 	_, err := moto.ParameterStore().PutParameter(t.Context(), &ssm.PutParameterInput{Name: &name, Value: &value, Type: types.ParameterTypeStringList})
 	check(t, err)

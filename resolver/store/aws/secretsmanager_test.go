@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 )
@@ -35,6 +36,7 @@ func put(t *testing.T, name, value string, stages ...string) *secretsmanager.Put
 }
 
 func TestConformance(t *testing.T) {
+	cluster.SkipIfShort(t)
 	storetest.Run(t, storetest.Harness{
 		Address:       moto.Endpoint,
 		Open:          open,
@@ -60,6 +62,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestNames(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, moto.Endpoint)
 	for _, name := range []string{"RepoCreds", "/leading/slash", "rds!db-1234", "a_b+c=d.e@f-g", "db-secret"} {
 		put(t, name, "value of "+name)
@@ -69,6 +72,7 @@ func TestNames(t *testing.T) {
 }
 
 func TestStages(t *testing.T) {
+	cluster.SkipIfShort(t)
 	const long = "a-stage-that-is-as-long-as-a-version-id"
 	put(t, "staged", "old")
 	put(t, "staged", "current")
@@ -83,6 +87,7 @@ func TestStages(t *testing.T) {
 }
 
 func TestARNs(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, moto.Endpoint)
 	full := *put(t, "arn/db-secret", storetest.Canary).ARN
 	wantPayload(t, s, full, "", storetest.Canary)
@@ -117,6 +122,7 @@ func TestEmptyIsNotMissing(t *testing.T) {
 }
 
 func TestScheduledForDeletion(t *testing.T) {
+	cluster.SkipIfShort(t)
 	arn := put(t, "leaving", storetest.Canary).ARN
 	_, err := moto.SecretsManager().DeleteSecret(t.Context(), &secretsmanager.DeleteSecretInput{SecretId: arn})
 	check(t, err)

@@ -37,6 +37,7 @@ func withIRSA(t *testing.T, file string) {
 }
 
 func TestRoleIsAssumedOnceAndAgainOnExpiry(t *testing.T) {
+	cluster.SkipIfShort(t)
 	for name, roleARN := range map[string]string{"roleARN": role, "IRSA": ""} {
 		t.Run(name, func(t *testing.T) {
 			put(t, "assumed", "value")
@@ -75,12 +76,14 @@ func TestRoleIsAssumedOnceAndAgainOnExpiry(t *testing.T) {
 }
 
 func TestRoleReadsItsOwnAccount(t *testing.T) {
+	cluster.SkipIfShort(t)
 	put(t, "local-only", storetest.Canary)
 	s := openWith(t, aws.SecretsManagerConfig{Region: cluster.MotoRegion, RoleARN: "arn:aws:iam::999999999999:role/keyfill"})
 	wantError(t, s, "local-only", store.ErrAbsent)
 }
 
 func TestPodIdentity(t *testing.T) {
+	cluster.SkipIfShort(t)
 	withoutKeys(t)
 	t.Setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", tokenFile(t))
 	t.Setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -101,6 +104,7 @@ func TestPodIdentity(t *testing.T) {
 }
 
 func TestRefusedLogins(t *testing.T) {
+	cluster.SkipIfShort(t)
 	for _, c := range []struct {
 		code string
 		kind error
@@ -122,6 +126,7 @@ func TestRefusedLogins(t *testing.T) {
 }
 
 func TestBrokenSetupsFailOnFirstUse(t *testing.T) {
+	cluster.SkipIfShort(t)
 	t.Run("no credentials", func(t *testing.T) {
 		withoutKeys(t)
 		wantError(t, open(t, moto.Endpoint), "db", store.ErrUnavailable, "no AWS credentials")
@@ -147,6 +152,7 @@ func TestBrokenSetupsFailOnFirstUse(t *testing.T) {
 }
 
 func TestRegionFromTheEnvironment(t *testing.T) {
+	cluster.SkipIfShort(t)
 	t.Setenv("AWS_REGION", cluster.MotoRegion)
 	arn := *put(t, "regional", "value").ARN
 	s := openWith(t, aws.SecretsManagerConfig{})

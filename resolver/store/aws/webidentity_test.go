@@ -57,6 +57,7 @@ func recordLogins(t *testing.T, fields ...string) func() string {
 }
 
 func TestNamespaceSignsInAsItself(t *testing.T) {
+	cluster.SkipIfShort(t)
 	put(t, "tenant", "value")
 	long := strings.Repeat("n", 59)
 	for _, c := range []struct{ namespace, audience, want string }{
@@ -87,6 +88,7 @@ func TestNamespaceSignsInAsItself(t *testing.T) {
 }
 
 func TestNamespaceNeverFallsBack(t *testing.T) {
+	cluster.SkipIfShort(t)
 	refuseLogin := func(code string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusBadRequest)
@@ -117,6 +119,7 @@ func TestNamespaceNeverFallsBack(t *testing.T) {
 }
 
 func TestTokenFileIsReadAtEachLogin(t *testing.T) {
+	cluster.SkipIfShort(t)
 	withoutKeys(t)
 	put(t, "federated", "value")
 	logins, file := recordLogins(t, "RoleSessionName", "WebIdentityToken"), tokenFile(t)
@@ -149,6 +152,7 @@ func TestBadTokenFileDoesNotFallBack(t *testing.T) {
 }
 
 func TestExternalIDIsSent(t *testing.T) {
+	cluster.SkipIfShort(t)
 	put(t, "external", "value")
 	logins := recordLogins(t, "Action", "RoleArn", "ExternalId")
 	wantPayload(t, openWith(t, aws.SecretsManagerConfig{Region: cluster.MotoRegion, RoleARN: role, ExternalID: "prod-7"}), "external", "", "value")

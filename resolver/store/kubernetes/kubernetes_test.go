@@ -18,6 +18,7 @@ import (
 )
 
 func TestOnARealAPIServer(t *testing.T) {
+	cluster.SkipIfShort(t)
 	must := func(err error) {
 		t.Helper()
 		if err != nil {

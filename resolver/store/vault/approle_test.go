@@ -7,12 +7,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 	"github.com/keyfill/keyfill/resolver/store/vault"
 )
 
 func TestAppRoleAuth(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	enableAuth(t, "approle", "approle")
 	policy := newPolicy(t, authPolicy)

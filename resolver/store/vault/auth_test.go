@@ -28,6 +28,7 @@ const (
 )
 
 func TestTokenFileIsReadAgain(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	file := filepath.Join(t.TempDir(), "token")
 	s := openWith(t, server.Address, vault.Auth{Token: &vault.TokenAuth{File: file}})
@@ -51,6 +52,7 @@ func TestTokenFileIsReadAgain(t *testing.T) {
 }
 
 func TestExpiredTokenFile(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	created := write(t, "auth/token/create", fmt.Sprintf(`{"policies":[%q],"ttl":"1s"}`, newPolicy(t, authPolicy)))
 	s := open(t, server.Address, created.Auth.ClientToken, vault.Mount{Path: "secret", Version: 2})
@@ -59,6 +61,7 @@ func TestExpiredTokenFile(t *testing.T) {
 }
 
 func TestVaultVariablesAreIgnored(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	token, tap, decoy := newToken(t, authPolicy), newTap(t), newTap(t)
 	variables := map[string]string{
@@ -116,6 +119,7 @@ func enableKubernetesAuth(t *testing.T) func(name string) string {
 }
 
 func TestKubernetesAuth(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	newAccount := enableKubernetesAuth(t)
 	jwt, strangersJWT := newAccount("keyfill"), newAccount("stranger")

@@ -17,6 +17,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 	"github.com/keyfill/keyfill/resolver/store/vault"
@@ -77,6 +78,7 @@ func writeJWTRole(t *testing.T, path, subject, policy, extra string) {
 }
 
 func TestJWTAuth(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	i, policy := enableJWTAuth(t, "jwt"), newPolicy(t, authPolicy)
 	writeJWTRole(t, "auth/jwt/role/keyfill", "keyfill", policy, "")
@@ -121,6 +123,7 @@ func TestJWTAuth(t *testing.T) {
 }
 
 func TestIdentities(t *testing.T) {
+	cluster.SkipIfShort(t)
 	i, tap := enableJWTAuth(t, "clusters/one"), newTap(t)
 	config := vault.Config{Address: tap.address, Auth: vault.Auth{JWT: &vault.JWTAuth{
 		Role: "team-{namespace}", Mount: "clusters/one", Audience: "vault",
@@ -159,6 +162,7 @@ func TestIdentities(t *testing.T) {
 
 // Community Vault ignores the header, so this shows only that it is sent.
 func TestNamespaceHeader(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	i, tap := enableJWTAuth(t, "jwt"), newTap(t)
 	writeJWTRole(t, "auth/jwt/role/a", "a", newPolicy(t, authPolicy), "")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 	"github.com/keyfill/keyfill/resolver/store/vault"
@@ -29,6 +30,7 @@ func wantListError(t *testing.T, s store.Store, prefix string, kind error, phras
 }
 
 func TestList(t *testing.T) {
+	cluster.SkipIfShort(t)
 	for _, c := range []struct{ engine, mount, writes, lists string }{
 		{"kv", "lists/v1/", "lists/v1/", "lists/v1/"},
 		{"kv-v2", "lists/v2/", "lists/v2/data/", "lists/v2/metadata/"},
@@ -55,6 +57,7 @@ func TestList(t *testing.T) {
 }
 
 func TestListRefusals(t *testing.T) {
+	cluster.SkipIfShort(t)
 	tap := newTap(t)
 	s := open(t, tap.address, server.RootToken, vault.Mount{Path: "team/kv2", Version: 1}, vault.Mount{Path: "gone", Version: 2})
 	for _, prefix := range []string{"", "/", "secret", "secret//", "secret/../", "secret/a?b/", "sys/", "auth/token/accessors/"} {

@@ -34,6 +34,10 @@ func TestMain(m *testing.M) {
 }
 
 func runWithVault(m *testing.M) error {
+	if cluster.Short() {
+		m.Run()
+		return nil
+	}
 	dir, err := os.MkdirTemp("", "keyfill-vault-")
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 	"github.com/keyfill/keyfill/resolver/store/vault"
@@ -34,6 +35,7 @@ func serveTLS(t *testing.T, name, ip string) (address, ca string) {
 }
 
 func TestPrivateCA(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/auth/db", `{"data":`+authPayload+`}`)
 	address, ca := serveTLS(t, "ca-one", "127.0.0.1")
 	misnamed, otherCA := serveTLS(t, "ca-two", "192.0.2.1")

@@ -10,12 +10,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/keyfill/keyfill/hack/cluster"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 	"github.com/keyfill/keyfill/resolver/store/vault"
 )
 
 func TestConformance(t *testing.T) {
+	cluster.SkipIfShort(t)
 	type fields struct {
 		Value *string `json:"value"`
 	}
@@ -61,6 +63,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestPayload(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, server.Address, server.RootToken)
 	write(t, "team/kv1/typed", `{"z": {"b": [1.10, null], "a": true}, "big": 9007199254740993, "html": "<a>&"}`)
 	wantPayload(t, s, "team/kv1/typed", `{"big":9007199254740993,"html":"<a>&","z":{"a":true,"b":[1.10,null]}}`)
@@ -76,6 +79,7 @@ func TestPayload(t *testing.T) {
 }
 
 func TestLocate(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, server.Address, server.RootToken)
 	locator := s.(store.Locator)
 	for _, c := range []struct{ path, located, stored string }{
@@ -106,6 +110,7 @@ func TestLocate(t *testing.T) {
 }
 
 func TestDeletedVersions(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, server.Address, server.RootToken)
 	write(t, "secret/metadata/fading", `{"delete_version_after":"1h"}`)
 	write(t, "secret/data/fading", `{"data":{"v":"1"}}`)
@@ -125,6 +130,7 @@ func TestDeletedVersions(t *testing.T) {
 }
 
 func TestOtherEnginesAreNotRead(t *testing.T) {
+	cluster.SkipIfShort(t)
 	tap := newTap(t)
 	s := open(t, tap.address, server.RootToken)
 	for _, engine := range []string{"database", "transit"} {
@@ -141,6 +147,7 @@ func TestOtherEnginesAreNotRead(t *testing.T) {
 }
 
 func TestMountIsDetectedOnce(t *testing.T) {
+	cluster.SkipIfShort(t)
 	tap := newTap(t)
 	s := open(t, tap.address, server.RootToken)
 	var reads sync.WaitGroup
@@ -152,6 +159,7 @@ func TestMountIsDetectedOnce(t *testing.T) {
 }
 
 func TestStatedMounts(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/stated", `{"data":{"a":"1"}}`)
 	write(t, "team/kv2/data/stated", `{"data":{"a":"1"}}`)
 	tap := newTap(t)
@@ -165,6 +173,7 @@ func TestStatedMounts(t *testing.T) {
 }
 
 func TestReplacedMountIsDetectedAgain(t *testing.T) {
+	cluster.SkipIfShort(t)
 	enable(t, "sys/mounts/moving", `{"type":"kv"}`)
 	write(t, "moving/db", `{"a":"1"}`)
 	s := open(t, server.Address, server.RootToken)
@@ -178,11 +187,13 @@ func TestReplacedMountIsDetectedAgain(t *testing.T) {
 }
 
 func TestDenialNamesThePolicyPath(t *testing.T) {
+	cluster.SkipIfShort(t)
 	s := open(t, server.Address, newToken(t, "secret/data/other"))
 	wantError(t, s, "secret/app/db", store.ErrDenied, "access denied: Vault's policy does not grant read on secret/data/app/db")
 }
 
 func TestSealed(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/sealed", `{"data":{"a":"1"}}`)
 	s := open(t, server.Address, server.RootToken)
 	check(t, server.Seal(t.Context()))
@@ -192,6 +203,7 @@ func TestSealed(t *testing.T) {
 }
 
 func TestStandbyAndLaggingReplica(t *testing.T) {
+	cluster.SkipIfShort(t)
 	write(t, "secret/data/replicated", `{"data":{"a":"1"}}`)
 	var requests atomic.Int64
 	standby := serve(t, func(w http.ResponseWriter, r *http.Request) {

@@ -36,6 +36,7 @@ type patient struct {
 
 func newPatient(t *testing.T) *patient {
 	t.Helper()
+	cluster.SkipIfShort(t)
 	p := &patient{t: t, chart: t.TempDir(), options: Options{HomeNamespace: "default"}}
 	// A copy, because go test's cache does not know of files that only helm opens.
 	p.must(os.CopyFS(p.chart, os.DirFS("../../../../manifests/chart")))
