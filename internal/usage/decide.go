@@ -127,6 +127,9 @@ func (d decision) changedObjects() map[object]bool {
 
 func decide(keyID string, before state, views []view) decision {
 	d := decision{held: state{Version: stateVersion, HashKey: keyID, Uses: map[string]record{}}}
+	if before.HashKey == keyID {
+		d.held.later = before.later
+	}
 	for _, v := range views {
 		r, recorded := before.Uses[v.String()]
 		// Digests under a lost key say nothing, so the present becomes the baseline.
@@ -145,7 +148,11 @@ func decide(keyID string, before state, views []view) decision {
 		case known && v.changedSince(r):
 			d.held.Uses[v.String()], d.changed = r, append(d.changed, v)
 		case lack == "":
-			d.held.Uses[v.String()] = v.record()
+			present := v.record()
+			if known {
+				present.later = r.later
+			}
+			d.held.Uses[v.String()] = present
 		}
 	}
 	return d

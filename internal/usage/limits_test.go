@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/fill"
@@ -251,8 +252,8 @@ func TestBusyNamespaceWaitsOnlyForItself(t *testing.T) {
 		for _, release := range releases {
 			release()
 		}
-		if len(s.byNamespace) > 0 {
-			t.Errorf("idle namespaces are kept: %v", s.byNamespace)
+		if err := take("busy"); err != nil {
+			t.Errorf("after every release: %v", err)
 		}
 	})
 }

@@ -73,9 +73,13 @@ func admitMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func()
 
 // wantedMarks may return marks that were stored before, and no longer fit.
 func wantedMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func() ([]view, error)) (marks, error) {
+	// A new workload that already has a state comes from a backup.
+	restored := old == nil && next.marks().state != ""
 	var before marks
 	if old != nil {
 		before = old.marks()
+	} else if restored {
+		before = next.marks()
 	}
 	if old != nil && next.sameTemplate(old) {
 		// A replace drops both marks. An undo keeps a state, and brings an earlier stamp or none.
@@ -88,17 +92,26 @@ func wantedMarks(key hashkey.Key, old, next *manifest, rolls bool, observe func(
 		}
 		return before, errUndo
 	}
+	// A restored template matches its restored ReplicaSets only while it keeps its stamp, or its lack of one.
+	var unfollowed marks
+	if restored {
+		unfollowed.stamp = before.stamp
+	}
 	if !rolls || next.template == nil {
-		return marks{}, nil
+		return unfollowed, nil
 	}
 	views, err := observe()
 	if isLimit(err) {
-		return marks{}, err
+		return unfollowed, err
 	} else if err != nil {
 		return before, fmt.Errorf("the workload will be caught up later: %w", err)
 	}
-	state, err := current(key.ID(), views).within(stateRoom(next.meta.Annotations))
-	return marks{stamp: revision(key, views), state: state}, err
+	wanted := marks{stamp: revision(key, views)}
+	if restored && len(decide(key.ID(), parseState(before.state), views).changed) == 0 {
+		wanted.stamp = before.stamp
+	}
+	wanted.state, err = current(key.ID(), views).within(stateRoom(next.meta.Annotations))
+	return wanted, err
 }
 
 func (m marks) patch(to *manifest) []jsonpatch.Operation {

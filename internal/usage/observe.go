@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/keyfill/keyfill/internal/config"
+	"github.com/keyfill/keyfill/internal/fair"
 	"github.com/keyfill/keyfill/internal/fill"
 	"github.com/keyfill/keyfill/internal/hashkey"
 	"github.com/keyfill/keyfill/internal/kube"
@@ -31,6 +34,25 @@ type Observer struct {
 
 	// observing bounds the views that a namespace has in the making, and reading the objects that it has in memory.
 	observing, reading slots
+}
+
+const slotsPerNamespace = 8
+
+// slots are a fair.Semaphore whose zero value is ready, with no bound on all namespaces together.
+type slots struct {
+	once      sync.Once
+	semaphore *fair.Semaphore
+}
+
+func (s *slots) acquire(ctx context.Context, namespace string) (release func(), err error) {
+	s.once.Do(func() {
+		s.semaphore = fair.New(fair.Limits{Total: math.MaxInt, Shared: math.MaxInt, Each: slotsPerNamespace})
+	})
+	release, ok := s.semaphore.Acquire(ctx, namespace, 1)
+	if !ok {
+		return nil, fmt.Errorf("namespace %q has too many workloads and Pods being looked at: %w", namespace, ctx.Err())
+	}
+	return release, nil
 }
 
 func (o *Observer) policy(w *workload) policy {

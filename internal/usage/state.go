@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/keyfill/keyfill/internal/unknown"
 )
 
 const (
@@ -26,6 +28,9 @@ type state struct {
 	// Waited are the revisions that have had to wait for their rollout. Pods may have started with
 	// one, so it leaves something to check even if it is reverted.
 	Waited []string `json:"waited,omitempty"`
+
+	// later holds what a later release added.
+	later unknown.Fields
 }
 
 // A record is the part of one object that a workload uses.
@@ -45,7 +50,28 @@ type record struct {
 
 	// whole is what All would be, in a record with Keys that was just taken.
 	whole string
+	// later holds what a later release added.
+	later unknown.Fields
 }
+
+// These have the fields, and not the methods that would call themselves.
+type (
+	stateFields  state
+	recordFields record
+)
+
+func (s *state) UnmarshalJSON(text []byte) (err error) {
+	s.later, err = unknown.Unmarshal(text, (*stateFields)(s))
+	return err
+}
+
+func (r *record) UnmarshalJSON(text []byte) (err error) {
+	r.later, err = unknown.Unmarshal(text, (*recordFields)(r))
+	return err
+}
+
+func (s state) MarshalJSON() ([]byte, error)  { return unknown.Marshal((*stateFields)(&s), s.later) }
+func (r record) MarshalJSON() ([]byte, error) { return unknown.Marshal((*recordFields)(&r), r.later) }
 
 // sum needs no hash key, as each digest is keyed and covers its key's name.
 func (r record) sum() string {
@@ -91,7 +117,7 @@ func (s state) within(room int) (string, error) {
 	summed, saved := map[string]record{}, map[string]int{}
 	for name, r := range s.Uses {
 		if len(r.Keys) > 0 {
-			summed[name] = record{All: r.whole, Sum: r.sum()}
+			summed[name] = record{All: r.whole, Sum: r.sum(), later: r.later}
 			saved[name] = size(r) - size(summed[name])
 		}
 	}
