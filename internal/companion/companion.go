@@ -2,7 +2,6 @@
 package companion
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,15 +30,15 @@ import (
 type Companions struct {
 	client kubernetes.Interface
 	filler *fill.Filler
-	// making lets replicas that are created at once share the work.
-	making singleflight.Group
+	// claims lets replicas that are created at once share the work.
+	claims singleflight.Group
 	// creating keeps one namespace from taking every seat of the priority level for keyfill's writes.
 	creating *fair.Semaphore
 }
 
 // New returns Companions that fill with filler.
 func New(client kubernetes.Interface, filler *fill.Filler) *Companions {
-	return &Companions{client: client, filler: filler, creating: fair.New(fair.Limits{Total: 64, Each: 4})}
+	return &Companions{client: client, filler: filler, creating: fair.New(fair.Limits{Total: 64, Shared: 64, Each: 4})}
 }
 
 // unfilled is the companion for refs, as a user would write it.
@@ -121,10 +120,10 @@ func (c *Companions) Inject(ctx context.Context, pod *corev1.Pod, dryRun bool) (
 	return patch, c.Ensure(ctx, pod.Namespace, refs, dryRun)
 }
 
-// Ensure returns once the companion exists and cannot be collected for an hour. It reads the
-// stores only if it has to make one. A dry run writes nothing.
+// Ensure returns once the companion exists and will outlast the request that creates a Pod. It reads
+// the stores only if it has to make one. A dry run writes nothing.
 func (c *Companions) Ensure(ctx context.Context, namespace string, refs podref.Refs, dryRun bool) error {
-	_, err, _ := c.making.Do(fmt.Sprint(namespace, "/", refs.Companion(), "/", dryRun), func() (any, error) {
+	_, err, _ := c.claims.Do(fmt.Sprint(namespace, "/", refs.Companion(), "/", dryRun), func() (any, error) {
 		// Others wait on this, so one request's end must not be theirs.
 		shared := context.WithoutCancel(ctx)
 		if deadline, ok := ctx.Deadline(); ok {
@@ -132,32 +131,24 @@ func (c *Companions) Ensure(ctx context.Context, namespace string, refs podref.R
 			shared, cancel = context.WithDeadline(shared, deadline)
 			defer cancel()
 		}
-		raced := func(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) }
+		raced := func(err error) bool {
+			return apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.IsConflict(err)
+		}
 		return nil, retry.OnError(retry.DefaultRetry, raced, func() error { return c.claim(shared, namespace, refs, dryRun) })
 	})
 	return err
 }
 
 func (c *Companions) claim(ctx context.Context, namespace string, refs podref.Refs, dryRun bool) error {
-	secrets, name := c.client.CoreV1().Secrets(namespace), refs.Companion()
-	existing, err := secrets.Get(ctx, name, metav1.GetOptions{})
+	name := refs.Companion()
+	existing, err := c.client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		filled, err := c.filled(ctx, namespace, refs)
-		if err != nil || dryRun {
-			return err
-		}
-		release, ok := c.creating.Acquire(ctx, namespace, 1)
-		if !ok {
-			return fmt.Errorf("namespace %q has too many companion Secrets being created; try again", namespace)
-		}
-		defer release()
-		if _, err := secrets.Create(ctx, filled, metav1.CreateOptions{FieldManager: annotation.FieldManager}); err != nil {
-			return fmt.Errorf("creating the Pod's companion Secret %s: %w", name, err)
-		}
-		return nil
+		return c.write(ctx, namespace, refs, nil, dryRun)
 	case err != nil:
 		return fmt.Errorf("reading the Pod's companion Secret %s: %w; try again", name, err)
+	case IsCopy(existing):
+		return c.write(ctx, namespace, refs, existing, dryRun)
 	case !Is(namespace, name, existing.Annotations):
 		return fmt.Errorf("the Pod's values belong in a Secret named %s, but one exists that keyfill did not make for them; delete or rename it", name)
 	case dryRun || existing.Labels[annotation.UnusedSinceLabel] == "":
@@ -167,17 +158,42 @@ func (c *Companions) claim(ctx context.Context, namespace string, refs podref.Re
 	return c.MarkUnused(ctx, types.NamespacedName{Namespace: namespace, Name: name}, "", "")
 }
 
-func (c *Companions) filled(ctx context.Context, namespace string, refs podref.Refs) (*corev1.Secret, error) {
+// write fills a companion and stores it, in the place of a copy if there is one.
+func (c *Companions) write(ctx context.Context, namespace string, refs podref.Refs, copied *corev1.Secret, dryRun bool) error {
 	filled, err := c.filler.FillCompanion(ctx, kube.LiveTenant(ctx, c.client, namespace), unfilled(namespace, refs))
-	if err != nil {
-		return nil, byAnnotation(err)
+	if err != nil || dryRun {
+		return byAnnotation(err)
 	}
-	for key, value := range filled.Data {
-		if strings.HasPrefix(key, podref.EnvKey) && bytes.IndexByte(value, 0) >= 0 {
-			return nil, annotation.Problemf(podref.Annotation(key), `the value has a NUL byte, which no variable can hold; add "| base64encode", or make it a file`)
-		}
+	release, ok := c.creating.Acquire(ctx, namespace, 1)
+	if !ok {
+		return fmt.Errorf("namespace %q has too many companion Secrets being created; try again", namespace)
 	}
-	return filled, nil
+	defer release()
+	secrets := c.client.CoreV1().Secrets(namespace)
+	if copied == nil {
+		_, err = secrets.Create(ctx, filled, metav1.CreateOptions{FieldManager: annotation.FieldManager})
+	} else {
+		_, err = secrets.Patch(ctx, filled.Name, types.JSONPatchType, overwrite(copied, filled), kube.PatchOptions)
+	}
+	switch {
+	case isOverQuota(err):
+		return fmt.Errorf("creating the Pod's companion Secret: %w; raise the quota, or wait a few minutes for keyfill to delete any unused companion", err)
+	case err != nil:
+		return fmt.Errorf("creating the Pod's companion Secret %s: %w", filled.Name, err)
+	}
+	return nil
+}
+
+// QuotaFull reports whether a quota would refuse one more Secret. It asks in a dry run, which takes no further right.
+func (c *Companions) QuotaFull(ctx context.Context, namespace string) bool {
+	probe := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: podref.CompanionPrefix + "quota-check"}}
+	_, err := c.client.CoreV1().Secrets(namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return isOverQuota(err)
+}
+
+// isOverQuota goes by the message, as the API server gives this refusal no reason of its own.
+func isOverQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
 }
 
 // MarkUnused sets the label, or removes it if since is empty. Labels do not go through admission.

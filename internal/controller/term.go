@@ -26,7 +26,7 @@ type Term struct {
 // NewTerm returns a Term that does nothing until Start.
 func NewTerm(filler *fill.Filler, observer *usage.Observer, companions *companion.Companions, recorder events.EventRecorder) *Term {
 	refresher := refresh.New(refresh.Options{Filler: filler, Cluster: observer.Cluster, Events: recorder, Recorded: observer.Recorded})
-	return &Term{refresher, rollout.New(observer, refresher, recorder), collect.New(companions, observer.Cluster, observer.Index)}
+	return &Term{refresher, rollout.New(observer, refresher, recorder), collect.New(companions, observer.Cluster, observer.Index, recorder)}
 }
 
 // Start refreshes, rolls and collects until ctx ends. The cluster's mirrors and the index must have filled.

@@ -29,6 +29,8 @@ var (
 		"Rollouts that keyfill started.", "kind")
 	RolloutFailures = counter("rollout_failures_total",
 		"Attempts to read or write a workload that failed, and will be repeated.", "kind")
+	CompanionFailures = counter("companion_failures_total",
+		"Attempts to list, label, delete or create companion Secrets that failed, and will be repeated.", "action")
 	RefusedCallers = prometheus.NewCounter(prometheus.CounterOpts{
 		Namespace: namespace, Name: "refused_callers_total", Help: "Calls to a webhook that did not prove to be the API server's.",
 	})
@@ -44,7 +46,7 @@ var (
 // Register adds the collectors above to a registry.
 func Register(registry prometheus.Registerer, gauges Gauges) {
 	registry.MustRegister(Admissions, AdmissionSeconds, StoreReads, StoreReadSeconds, CacheHits,
-		Refreshes, Rollouts, RolloutFailures, RefusedCallers, ConfigValid, Leader, gauges,
+		Refreshes, Rollouts, RolloutFailures, CompanionFailures, RefusedCallers, ConfigValid, Leader, gauges,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 

@@ -25,9 +25,9 @@ func NewCompanions(client kubernetes.Interface, filler *fill.Filler) *Companions
 	return companion.New(client, filler)
 }
 
-// NewCollector returns a Collector that does nothing until Start.
+// NewCollector returns a Collector that does nothing until Start, and raises no events.
 func NewCollector(companions *Companions, cluster *kube.Cluster, workloads *usage.Index) *Collector {
-	return collect.New(companions, cluster, workloads)
+	return collect.New(companions, cluster, workloads, nil)
 }
 
 // Check finds what would refuse a template's Pods. try is given their companion, in no namespace.

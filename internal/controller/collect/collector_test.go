@@ -3,6 +3,7 @@ package collect
 import (
 	"bytes"
 	"context"
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -64,28 +65,40 @@ func TestAdmissionRacingTheCollectorKeepsItsCompanion(t *testing.T) {
 		must(err)
 		return companion
 	}
-	unusedFor := func(age time.Duration) metav1.ObjectMeta {
+	list := func() stored {
+		existing, err := collector.existing(ctx, "ns")
+		must(err)
+		return existing[0]
+	}
+	unusedFor := func(age time.Duration) stored {
 		must(companions.MarkUnused(ctx, name, "", strconv.FormatInt(time.Now().Add(-age).Unix(), 10)))
-		return get().ObjectMeta
+		return list()
+	}
+	collect := func(unused stored) (err error) {
+		steps, _ := decide(situation{now: time.Now(), existing: []stored{unused}})
+		for _, next := range steps {
+			err = errors.Join(err, collector.apply(ctx, "ns", next))
+		}
+		return err
 	}
 
 	must(companions.Ensure(ctx, "ns", sampleRefs, false))
-	must(collector.judge(ctx, get().ObjectMeta, false))
+	must(collect(list()))
 	if get().Labels[annotation.UnusedSinceLabel] == "" {
 		t.Fatal("an unused companion was not labelled")
 	}
-	must(collector.judge(ctx, unusedFor(55*time.Minute), false))
+	must(collect(unusedFor(55 * time.Minute)))
 
 	judged := unusedFor(2 * time.Hour)
 	must(companions.Ensure(ctx, "ns", sampleRefs, false))
-	if err := collector.judge(ctx, judged, false); !apierrors.IsConflict(err) {
+	if err := collect(judged); !apierrors.IsConflict(err) {
 		t.Fatalf("deleting after an admission: got %v, want a conflict", err)
 	}
 
 	judged = unusedFor(2 * time.Hour)
-	must(collector.judge(ctx, judged, false))
+	must(collect(judged))
 	must(companions.Ensure(ctx, "ns", sampleRefs, false))
-	if again := get(); again.UID == judged.UID || string(again.Data["file.a.conf"]) != "pw=value" {
+	if again := get(); again.UID == judged.uid || string(again.Data["file.a.conf"]) != "pw=value" {
 		t.Errorf("after a deletion: got %+v", again.ObjectMeta)
 	}
 }
