@@ -4,7 +4,6 @@ package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 )
 
 const namespace = "keyfill"
@@ -43,11 +42,10 @@ var (
 	})
 )
 
-// Register adds the collectors above to a registry.
+// Register adds the collectors above to a registry. controller-runtime's already has those of Go and the process.
 func Register(registry prometheus.Registerer, gauges Gauges) {
 	registry.MustRegister(Admissions, AdmissionSeconds, StoreReads, StoreReadSeconds, CacheHits,
-		Refreshes, Rollouts, RolloutFailures, CompanionFailures, RefusedCallers, ConfigValid, Leader, gauges,
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		Refreshes, Rollouts, RolloutFailures, CompanionFailures, RefusedCallers, ConfigValid, Leader, gauges)
 }
 
 func counter(name, help string, labels ...string) *prometheus.CounterVec {
