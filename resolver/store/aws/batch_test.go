@@ -26,5 +26,10 @@ func TestBatchGivesEachPathItsOwnValueAndLeavesOutTheRest(t *testing.T) {
 		if err != nil || !maps.EqualFunc(found, want, func(got store.Secret, want string) bool { return got.RevealPayload() == want }) {
 			t.Errorf("%s: got %d secrets and %v, want %v", folder, len(found), err, want)
 		}
+		for path, secret := range found {
+			if ordered := !secret.Created().IsZero(); ordered != (s == parameters) {
+				t.Errorf("%s: got the creation time %v, want one from Parameter Store alone", path, secret.Created())
+			}
+		}
 	}
 }

@@ -84,7 +84,11 @@ func parameterValue(id resource, version string, got *types.Parameter) (store.Se
 	if err == nil && number != got.Version || selector != "" && selector != version {
 		return store.Secret{}, remote.ErrGarbled
 	}
-	return store.FromPayload([]byte(*got.Value)), nil
+	secret := store.FromPayload([]byte(*got.Value))
+	if version != "" { // A label can be moved to an older version.
+		return secret, nil
+	}
+	return secret.WithCreated(aws.ToTime(got.LastModifiedDate)), nil
 }
 
 // List uses DescribeParameters. GetParametersByPath would fetch the value of every child, even

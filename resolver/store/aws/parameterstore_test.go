@@ -40,6 +40,7 @@ func TestParameterStoreConformance(t *testing.T) {
 		Path:          func(name string) string { return "/suite/" + name },
 		Put:           putParameter,
 		AbsentVersion: "99",
+		Ordered:       true,
 		Hostile: []string{
 			"/app/db:3", "/app/db:stable", "db:3", "/app:3/db", "/app/ db", "/app/db\t", "//db",
 			"/aws/reference/secretsmanager/db", "aws/reference/secretsmanager/db", "/AWS/Reference/secretsmanager/db",
@@ -129,4 +130,16 @@ func TestParameterErrorCodes(t *testing.T) {
 		{"InternalServerError", "", store.ErrUnavailable, "internal error", 3},
 		{"ThrottlingException", "", store.ErrUnavailable, "throttling", 3},
 	})
+}
+
+func TestALabelIsNotOrdered(t *testing.T) {
+	const name = "/unordered/db"
+	putParameter(t, name, "first")
+	_, err := moto.ParameterStore().LabelParameterVersion(t.Context(), &ssm.LabelParameterVersionInput{Name: new(name), Labels: []string{"stable"}})
+	check(t, err)
+	secret, err := openParameters(t, moto.Endpoint).Read(t.Context(), name, "stable")
+	check(t, err)
+	if !secret.Created().IsZero() {
+		t.Errorf("got the creation time %v, want none: a label that moves back would be taken for a stale answer", secret.Created())
+	}
 }

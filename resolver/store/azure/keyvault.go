@@ -13,6 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azkeys"
 	"github.com/Azure/azure-sdk-for-go/sdk/security/keyvault/azsecrets"
+	"k8s.io/utils/ptr"
 
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/login"
@@ -111,15 +112,14 @@ func (b *backend) readSecret(ctx context.Context, name, version string) (store.S
 	if err != nil {
 		return store.Secret{}, classify(err, "Key Vault Secrets User")
 	}
-	if a := got.Attributes; a != nil {
-		if err := checkUsable(a.Enabled, a.NotBefore, a.Expires); err != nil {
-			return store.Secret{}, err
-		}
+	a := cmp.Or(got.Attributes, &azsecrets.SecretAttributes{})
+	if err := checkUsable(a.Enabled, a.NotBefore, a.Expires); err != nil {
+		return store.Secret{}, err
 	}
 	if got.Value == nil {
 		return store.Secret{}, remote.ErrGarbled
 	}
-	return store.FromPayload([]byte(*got.Value)), nil
+	return store.FromPayload([]byte(*got.Value)).WithCreated(ptr.Deref(a.Created, time.Time{})), nil
 }
 
 func (b *backend) readKey(ctx context.Context, name, version string) (store.Secret, error) {
@@ -127,16 +127,15 @@ func (b *backend) readKey(ctx context.Context, name, version string) (store.Secr
 	if err != nil {
 		return store.Secret{}, classify(err, "Key Vault Reader")
 	}
-	if a := got.Attributes; a != nil {
-		if err := checkUsable(a.Enabled, a.NotBefore, a.Expires); err != nil {
-			return store.Secret{}, err
-		}
+	a := cmp.Or(got.Attributes, &azkeys.KeyAttributes{})
+	if err := checkUsable(a.Enabled, a.NotBefore, a.Expires); err != nil {
+		return store.Secret{}, err
 	}
 	text, err := publicKeyPEM(got.Key)
 	if err != nil {
 		return store.Secret{}, err
 	}
-	return store.FromPayload(text), nil
+	return store.FromPayload(text).WithCreated(ptr.Deref(a.Created, time.Time{})), nil
 }
 
 // checkUsable enforces the dates, which Key Vault itself ignores on a read.

@@ -41,6 +41,7 @@ func TestConformance(t *testing.T) {
 			"a_b", "a.b", "\u212aeys/db", "key\u017f/db", "\u212a", strings.Repeat("x", 128), vaultURL + "/secrets/db",
 		},
 		NoBinary: true,
+		Ordered:  true,
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	azfake "github.com/Azure/azure-sdk-for-go/sdk/azcore/fake"
@@ -66,6 +67,9 @@ func (f *fakeAzure) put(name string, secret azsecrets.Secret) (version string) {
 	defer f.mu.Unlock()
 	version = fmt.Sprintf("%032x", len(f.secrets[name])+1)
 	secret.ID = new(azsecrets.ID(vaultURL + "/secrets/" + name + "/" + version))
+	if secret.Attributes == nil {
+		secret.Attributes = &azsecrets.SecretAttributes{Created: new(time.Unix(int64(1_700_000_000+len(f.secrets[name])), 0))}
+	}
 	f.secrets[name] = append(f.secrets[name], secret)
 	return version
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/keyfill/keyfill/resolver/store"
 )
@@ -40,6 +41,9 @@ type Harness struct {
 	NoBinary bool
 	// NoEmpty says that the service cannot hold an empty value.
 	NoEmpty bool
+	// Ordered says that the current version is always the newest, and that reads give its
+	// store.Secret.Created. Otherwise they must give none.
+	Ordered bool
 }
 
 // Run runs the suite.
@@ -48,6 +52,7 @@ func Run(t *testing.T, h Harness) {
 	t.Run("absent", h.absent)
 	t.Run("denied", h.denied)
 	t.Run("versions", h.versions)
+	t.Run("order of versions", h.order)
 	t.Run("concurrent reads", h.concurrentReads)
 	t.Run("hostile paths", h.hostilePaths)
 	t.Run("connection refused", h.connectionRefused)
@@ -174,6 +179,25 @@ func (h Harness) versions(t *testing.T) {
 	WantError(t, err, store.ErrAbsent)
 	h.wantValue(t, s, path, first, "first")
 	h.wantValue(t, s, path, second, Canary)
+}
+
+func (h Harness) order(t *testing.T) {
+	s, path := h.Open(t, h.Address), h.newPath()
+	var previous time.Time
+	for _, value := range []string{"first", "second"} {
+		h.Put(t, path, value)
+		secret, err := Fetch(t.Context(), s, path, "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		switch created := secret.Created(); {
+		case h.Ordered && !created.After(previous):
+			t.Errorf("the %s version was created at %v, want a time after %v", value, created, previous)
+		case !h.Ordered && !created.IsZero():
+			t.Errorf("the %s version was created at %v, want no time from a store that is not ordered", value, created)
+		}
+		previous = secret.Created()
+	}
 }
 
 func (h Harness) concurrentReads(t *testing.T) {

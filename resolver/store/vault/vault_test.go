@@ -51,6 +51,7 @@ func TestConformance(t *testing.T) {
 					return *f.Value
 				},
 				AbsentVersion: "99",
+				Ordered:       versioned,
 				Hostile: []string{
 					"secret", "/secret/app", "auth/token/lookup-self", "sys/mounts", "cubbyhole/x", "identity/oidc/token/x",
 					"secret/../auth/token/lookup-self",
