@@ -3,7 +3,6 @@ package aws
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
@@ -21,8 +20,8 @@ import (
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
 
-// idleConnections spares a burst of reads its TLS handshakes. The SDK keeps ten.
-const idleConnections = 32
+// httpClient is of the SDK's own type, the only one to which it can add AWS_CA_BUNDLE.
+var httpClient = awshttp.NewBuildableClient().WithTransportOptions(remote.Configure)
 
 // A session is a service's client, bound to one set of credentials.
 type session[Client any] struct {
@@ -63,9 +62,7 @@ func (s signIn) load(ctx context.Context) (aws.Config, error) {
 		config.WithLogger(logging.Nop{}),
 		// The SDK's own pauses reach 20 s and ignore the deadline. remote.Retry takes their place.
 		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
-		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-			t.MaxIdleConnsPerHost = idleConnections
-		})),
+		config.WithHTTPClient(httpClient),
 	}
 	if s.token != nil { // The default chain is not even built, so nothing can fall back to it.
 		options = append(options, config.WithCredentialsProvider(aws.AnonymousCredentials{}))

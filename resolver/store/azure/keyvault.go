@@ -38,7 +38,7 @@ var _ store.CaseFolder = (*backend)(nil)
 
 // New returns a store that is also a store.CaseFolder. It does no I/O.
 func New(config Config, identity store.Identity) (store.Store, error) {
-	return newBackend(config, identity, sharedTransport)
+	return newBackend(config, identity, sharedTransport{})
 }
 
 func newBackend(config Config, identity store.Identity, transport http.RoundTripper) (store.Store, error) {

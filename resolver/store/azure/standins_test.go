@@ -187,7 +187,7 @@ func (f *fakeAzure) withVaultAt(t *testing.T, address string) http.RoundTripper 
 		}
 		r = r.Clone(r.Context())
 		r.URL.Scheme, r.URL.Host = target.Scheme, target.Host
-		return sharedTransport.RoundTrip(r)
+		return sharedTransport{}.RoundTrip(r)
 	})
 }
 

@@ -1,37 +1,27 @@
 package azure
 
 import (
-	"net"
 	"net/http"
-	"net/url"
 	"sync"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/log"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+
+	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
 
 // maxAnswer is far above Key Vault's 25 KB for a value, however that is escaped.
 const maxAnswer = 4 << 20
 
-// sharedTransport serves every store and identity: a connection carries no credential.
-var sharedTransport = &http.Transport{
-	Proxy:               proxyFor,
-	DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-	TLSHandshakeTimeout: 5 * time.Second,
-	ForceAttemptHTTP2:   true,
-	HTTP2:               &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
-	MaxIdleConnsPerHost: 32,
-	IdleConnTimeout:     90 * time.Second,
-}
+// sharedTransport goes straight to the node's metadata service, the only thing asked without TLS.
+type sharedTransport struct{}
 
-// proxyFor goes straight to the node's metadata service, the only thing asked without TLS. A proxy
-// would see the token, or answer with the identity of its own machine.
-func proxyFor(r *http.Request) (*url.URL, error) {
+// RoundTrip implements http.RoundTripper.
+func (sharedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != "https" {
-		return nil, nil
+		return remote.Direct.RoundTrip(r)
 	}
-	return http.ProxyFromEnvironment(r)
+	return remote.Proxied.RoundTrip(r)
 }
 
 // silenceSDK undoes AZURE_SDK_GO_LOGGING, which prints the body of a failed response.

@@ -27,7 +27,7 @@ func New(config Config) (store.Store, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	client := rest.NewClient(config.Address, rest.Trust{File: config.CAFile, PEM: config.CABundle})
+	client := rest.NewClient(config.Address, remote.Trust{File: config.CAFile, PEM: config.CABundle})
 	return &backend{client: client, logins: login.New(newAuthenticator(config).loginAt(client)), account: config.Account}, nil
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
+	"github.com/keyfill/keyfill/resolver/store/internal/rest"
 )
 
 // defaultLogin uses Application Default Credentials: a credentials file, or else the metadata server.
@@ -52,7 +53,7 @@ func credentialsFile() string {
 // be late for a new Pod, and that one failed probe would last until a restart.
 func metadataLogin(ctx context.Context) (string, time.Duration, error) {
 	host := cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254")
-	token, lifetime, err := fetchToken(ctx, metadataClient, request{
+	token, lifetime, err := fetchToken(ctx, remote.Direct, request{
 		url:    "http://" + host + "/computeMetadata/v1/instance/service-accounts/default/token",
 		header: http.Header{"Metadata-Flavor": {"Google"}},
 		refusal: func(status int, _ []byte) error {
@@ -73,7 +74,7 @@ func fileLogin(ctx context.Context) (token string, lifetime time.Duration, err e
 	found, err := credentials.DetectDefault(&credentials.DetectOptions{
 		Scopes:              []string{scope},
 		DisableAsyncRefresh: true,
-		Client:              &http.Client{Transport: classifier{apiClient.Transport}},
+		Client:              &http.Client{Transport: classifier{remote.Proxied}},
 		// Given no logger, the library obeys GOOGLE_SDK_GO_LOGGING_LEVEL and logs tokens.
 		Logger: slog.New(slog.DiscardHandler),
 	})
@@ -85,7 +86,7 @@ func fileLogin(ctx context.Context) (token string, lifetime time.Duration, err e
 		switch {
 		case err != nil:
 			return libraryError(err)
-		case !isToken(issued.Value):
+		case !rest.IsToken(issued.Value):
 			return remote.ErrGarbled
 		}
 		token = issued.Value

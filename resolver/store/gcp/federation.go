@@ -12,6 +12,7 @@ import (
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/login"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
+	"github.com/keyfill/keyfill/resolver/store/internal/rest"
 )
 
 const scope = "https://www.googleapis.com/auth/cloud-platform"
@@ -54,14 +55,14 @@ func subjectToken(ctx context.Context, f Federation, identity store.Identity) (s
 		return "", fmt.Errorf("%w: cannot read federation.tokenFile: %w", store.ErrUnavailable, err)
 	}
 	token := strings.TrimSpace(string(content))
-	if !isToken(token) {
+	if !rest.IsToken(token) {
 		return "", fmt.Errorf("%w: the token file %s must hold one token and nothing else", store.ErrUnavailable, f.TokenFile)
 	}
 	return token, nil
 }
 
 func exchange(ctx context.Context, f Federation, subject string) (string, time.Duration, error) {
-	return fetchToken(ctx, apiClient, request{
+	return fetchToken(ctx, remote.Proxied, request{
 		url:    apiRoot(f.STSEndpoint, "https://sts.googleapis.com") + "token",
 		header: http.Header{"Content-Type": {"application/x-www-form-urlencoded"}},
 		body: url.Values{
@@ -81,12 +82,12 @@ func exchange(ctx context.Context, f Federation, subject string) (string, time.D
 	})
 }
 
-func fetchToken(ctx context.Context, client *http.Client, r request) (string, time.Duration, error) {
-	answer, err := send[oauthToken](ctx, client, r)
+func fetchToken(ctx context.Context, transport http.RoundTripper, r request) (string, time.Duration, error) {
+	answer, err := send[oauthToken](ctx, transport, r)
 	switch {
 	case err != nil:
 		return "", 0, err
-	case !isToken(answer.AccessToken):
+	case !rest.IsToken(answer.AccessToken):
 		return "", 0, remote.ErrGarbled
 	}
 	return answer.AccessToken, time.Duration(answer.ExpiresIn) * time.Second, nil
@@ -96,7 +97,7 @@ func impersonate(ctx context.Context, f Federation, token, email string) (string
 	answer, err := send[struct {
 		AccessToken string    `json:"accessToken"`
 		ExpireTime  time.Time `json:"expireTime"`
-	}](ctx, apiClient, request{
+	}](ctx, remote.Proxied, request{
 		url: apiRoot(f.IAMEndpoint, "https://iamcredentials.googleapis.com") +
 			"projects/-/serviceAccounts/" + url.PathEscape(email) + ":generateAccessToken",
 		header:  http.Header{"Authorization": {"Bearer " + token}, "Content-Type": {"application/json"}},
@@ -106,7 +107,7 @@ func impersonate(ctx context.Context, f Federation, token, email string) (string
 	switch {
 	case err != nil:
 		return "", 0, err
-	case !isToken(answer.AccessToken) || answer.ExpireTime.IsZero():
+	case !rest.IsToken(answer.AccessToken) || answer.ExpireTime.IsZero():
 		return "", 0, remote.ErrGarbled
 	}
 	return answer.AccessToken, time.Until(answer.ExpireTime), nil

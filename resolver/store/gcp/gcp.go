@@ -85,7 +85,7 @@ func (b *backend) Read(ctx context.Context, path, version string) (store.Secret,
 }
 
 func (b *backend) access(ctx context.Context, token, secret, version string) (store.Secret, error) {
-	answer, err := sendOnce[accessAnswer](ctx, apiClient, request{
+	answer, err := sendOnce[accessAnswer](ctx, remote.Proxied, request{
 		url:     b.apiRoot + secret + "/versions/" + version + ":access",
 		header:  http.Header{"Authorization": {"Bearer " + token}},
 		refusal: func(status int, body []byte) error { return accessRefusal(secret, status, body) },

@@ -23,8 +23,8 @@ func New(config Config) (store.Store, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	iam := rest.NewClient(cmp.Or(config.IAMAddress, defaultIAMAddress), rest.Trust{})
-	return &backend{client: rest.NewClient(config.Address, rest.Trust{}), tokens: login.New(iamLogin(iam, config.Auth))}, nil
+	iam := rest.NewClient(cmp.Or(config.IAMAddress, defaultIAMAddress), remote.Trust{})
+	return &backend{client: rest.NewClient(config.Address, remote.Trust{}), tokens: login.New(iamLogin(iam, config.Auth))}, nil
 }
 
 func (*backend) Canonical(path string) (string, error) {

@@ -2,16 +2,22 @@
 package kubernetes
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"strings"
+	"strconv"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/resolver/internal/answer"
@@ -35,7 +41,7 @@ func (c Config) Validate() error {
 	return nil
 }
 
-// Cluster is how keyfill reaches its API server. client-go's own errors would quote response bodies.
+// Cluster is how keyfill reaches its API server.
 type Cluster struct {
 	Address string
 	Client  *http.Client
@@ -44,7 +50,7 @@ type Cluster struct {
 }
 
 type backend struct {
-	Cluster
+	api       rest.Interface // nil without a cluster
 	namespace string
 }
 
@@ -54,7 +60,16 @@ func New(config Config, cluster Cluster) (store.Store, error) {
 		return nil, fmt.Errorf("%w: namespace %q is keyfill's own and holds its keys; keep shared Secrets in another",
 			store.ErrDenied, config.Namespace)
 	}
-	return &backend{cluster, config.Namespace}, nil
+	if cluster.Client == nil {
+		return &backend{namespace: config.Namespace}, nil
+	}
+	client := *cluster.Client
+	client.Transport = boundedTransport{cmp.Or(client.Transport, http.DefaultTransport)}
+	core, err := corev1client.NewForConfigAndClient(&rest.Config{Host: cluster.Address, QPS: -1, WarningHandler: rest.NoWarnings{}}, &client)
+	if err != nil {
+		return nil, fmt.Errorf("%w: making a client for the API server: %w", store.ErrUnavailable, err)
+	}
+	return &backend{api: core.RESTClient(), namespace: config.Namespace}, nil
 }
 
 func (b *backend) Canonical(path string) (string, error) {
@@ -87,37 +102,52 @@ func (b *backend) Read(ctx context.Context, path, version string) (store.Secret,
 }
 
 func (b *backend) get(ctx context.Context, name string) (*corev1.Secret, error) {
-	if b.Client == nil {
+	if b.api == nil {
 		return nil, fmt.Errorf("%w: no cluster is configured", store.ErrUnavailable)
 	}
-	url := fmt.Sprintf("%s/api/v1/namespaces/%s/secrets/%s", strings.TrimSuffix(b.Address, "/"), b.namespace, name)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, remote.Unreachable(err)
+	var secret corev1.Secret
+	// client-go can log a body, and its retries would wait past the deadline. remote.Retry takes their place.
+	ctx = logr.NewContext(ctx, logr.Discard())
+	if err := b.api.Get().Namespace(b.namespace).Resource("secrets").Name(name).MaxRetries(0).Do(ctx).Into(&secret); err != nil {
+		return nil, b.classify(err)
 	}
-	response, err := b.Client.Do(request)
+	if secret.Name != name {
+		return nil, remote.ErrGarbled
+	}
+	return &secret, nil
+}
+
+// classify never repeats client-go's text, which can quote a response body.
+func (b *backend) classify(err error) error {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		return remote.Unreachable(err)
+	}
+	switch status := failure.Status(); {
+	case apierrors.IsUnexpectedServerError(err): // A proxy's 404 says nothing about the Secret.
+	case status.Reason == metav1.StatusReasonNotFound:
+		return fmt.Errorf("%w: namespace %q has no such Secret", store.ErrAbsent, b.namespace)
+	case status.Reason == metav1.StatusReasonForbidden:
+		return fmt.Errorf("%w: keyfill may not get Secrets in namespace %q", store.ErrDenied, b.namespace)
+	}
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	return remote.UnexpectedStatus(int(failure.Status().Code), http.Header{"Retry-After": {strconv.Itoa(seconds)}})
+}
+
+// A boundedTransport reads each body within the resolver's bound on memory, which client-go would not.
+type boundedTransport struct{ next http.RoundTripper }
+
+// RoundTrip implements http.RoundTripper.
+func (t boundedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(r)
 	if err != nil {
-		return nil, remote.Unreachable(err)
+		return nil, err
 	}
 	defer response.Body.Close()
-	body, err := answer.Read(ctx, response.Body, maxAnswer)
+	body, err := answer.Read(r.Context(), response.Body, maxAnswer)
 	if err != nil {
-		return nil, remote.Unreachable(err)
+		return nil, err
 	}
-	if response.StatusCode == http.StatusOK {
-		var secret corev1.Secret
-		if json.Unmarshal(body, &secret) != nil || secret.Kind != "Secret" || secret.Name != name {
-			return nil, remote.ErrGarbled
-		}
-		return &secret, nil
-	}
-	var status metav1.Status
-	_ = json.Unmarshal(body, &status) // a proxy's page has no reason
-	switch status.Reason {
-	case metav1.StatusReasonNotFound:
-		return nil, fmt.Errorf("%w: namespace %q has no such Secret", store.ErrAbsent, b.namespace)
-	case metav1.StatusReasonForbidden:
-		return nil, fmt.Errorf("%w: keyfill may not get Secrets in namespace %q", store.ErrDenied, b.namespace)
-	}
-	return nil, remote.UnexpectedStatus(response.StatusCode, response.Header)
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, nil
 }

@@ -35,7 +35,7 @@ func New(config Config) (store.Store, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	client := rest.NewClient(cmp.Or(config.Address, defaultAddress), rest.Trust{})
+	client := rest.NewClient(cmp.Or(config.Address, defaultAddress), remote.Trust{})
 	return &backend{client: client, tokens: newTokenSource(client, config), organization: config.Organization}, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/login"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
+	"github.com/keyfill/keyfill/resolver/store/internal/rest"
 )
 
 // A tokenSource lends a Vault token to a call.
@@ -48,7 +49,7 @@ func readCredential(file, what string) (string, error) {
 		return "", fmt.Errorf("%w: cannot read the %s file: %w", store.ErrUnavailable, what, err)
 	}
 	credential := strings.TrimSpace(string(content))
-	if credential == "" || strings.ContainsFunc(credential, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !rest.IsToken(credential) {
 		return "", fmt.Errorf("%w: the %s file %s must hold one %[2]s and nothing else", store.ErrUnavailable, what, file)
 	}
 	return credential, nil

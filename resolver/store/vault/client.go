@@ -3,27 +3,29 @@ package vault
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/vault/api"
-
-	answers "github.com/keyfill/keyfill/resolver/internal/answer"
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/remote"
+	"github.com/keyfill/keyfill/resolver/store/internal/rest"
 )
 
 // maxAnswer is twice the largest secret that a field can be taken from.
 const maxAnswer = 8 << 20
 
-// A client sends requests to one Vault. It holds no token, so identities can share it.
+var redirects = []int{http.StatusMovedPermanently, http.StatusFound, http.StatusTemporaryRedirect}
+
+// A client sends requests to one Vault. Vault's own library is not used: whatever it is told, it
+// takes a token, a namespace and headers from the process's VAULT_* variables.
 type client struct {
-	api       *api.Client
-	transport *transport
+	address   *url.URL
+	namespace string
+	transport http.RoundTripper
 }
 
 type request struct {
@@ -41,7 +43,10 @@ type answer struct {
 	Warnings  []string        `json:"warnings"`
 	LeaseID   string          `json:"lease_id"`
 	MountType string          `json:"mount_type"`
-	Auth      *api.SecretAuth `json:"auth"`
+	Auth      *struct {
+		ClientToken   string `json:"client_token"`
+		LeaseDuration int    `json:"lease_duration"`
+	} `json:"auth"`
 }
 
 // send returns the answers whose meaning depends on the request, and turns all others into errors.
@@ -54,25 +59,15 @@ func (c *client) send(ctx context.Context, r request) (a answer, err error) {
 }
 
 func (c *client) sendOnce(ctx context.Context, r request) (answer, error) {
-	if err := c.transport.loadCA(); err != nil {
+	resp, err := c.exchange(ctx, r)
+	if err != nil {
 		return answer{}, err
 	}
-	req := c.api.NewRequest(r.method, "/v1/"+r.path)
-	req.ClientToken, req.Params, req.BodyBytes = r.token, r.query, r.body
-	resp, err := c.api.RawRequestWithContext(ctx, req) //nolint:staticcheck // Its replacements take no token per request.
-	if resp == nil {
-		return answer{}, remote.Unreachable(err)
-	}
-	defer resp.Body.Close()
-	body, err := answers.Read(ctx, resp.Body, maxAnswer+1)
-	if err != nil {
-		return answer{}, remote.Unreachable(errors.Join(err, ctx.Err()))
-	}
-	if len(body) > maxAnswer {
+	if len(resp.Body) > maxAnswer {
 		return answer{}, fmt.Errorf("%w: Vault's answer is larger than %d MiB", store.ErrUnusable, maxAnswer>>20)
 	}
-	a := answer{status: resp.StatusCode}
-	parsed := json.Unmarshal(body, &a) == nil
+	a := answer{status: resp.Status}
+	parsed := json.Unmarshal(resp.Body, &a) == nil
 
 	switch a.status {
 	case http.StatusOK:
@@ -93,6 +88,31 @@ func (c *client) sendOnce(ctx context.Context, r request) (answer, error) {
 		}
 	}
 	return answer{}, remote.UnexpectedStatus(a.status, resp.Header)
+}
+
+// exchange follows a standby's redirect: once, and never from https to http.
+func (c *client) exchange(ctx context.Context, r request) (rest.Answer, error) {
+	header := http.Header{"X-Vault-Request": {"true"}} // Vault Agent can require it
+	if r.token != "" {
+		header.Set("X-Vault-Token", r.token)
+	}
+	if c.namespace != "" {
+		header.Set("X-Vault-Namespace", c.namespace)
+	}
+	sendTo := func(target *url.URL) (rest.Answer, error) {
+		target.RawQuery = r.query.Encode()
+		return rest.Do(ctx, c.transport, rest.Request{Method: r.method, Target: target.String(), Header: header, Body: string(r.body)}, maxAnswer+1)
+	}
+	target := &url.URL{Scheme: c.address.Scheme, Host: c.address.Host, Path: path.Join("/", c.address.Path, "v1", r.path)}
+	resp, err := sendTo(target)
+	location := resp.Header.Get("Location")
+	if location == "" || !slices.Contains(redirects, resp.Status) {
+		return resp, err
+	}
+	if active, err := target.Parse(location); err == nil && (active.Scheme == "https" || active.Scheme == target.Scheme) {
+		return sendTo(active)
+	}
+	return resp, nil
 }
 
 // says looks for a known phrase, so that Vault's own text need never be repeated.

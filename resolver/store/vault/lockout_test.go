@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/hashicorp/vault/api"
 )
 
 // A refuser counts refused logins as Vault does. It is in memory, so that hours can pass.
@@ -43,13 +42,9 @@ func TestRefusalsStayBelowTheLockout(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server, file := &refuser{}, filepath.Join(t.TempDir(), "secret-id")
-				library, err := api.NewClient(&api.Config{Address: "http://127.0.0.1", HttpClient: &http.Client{Transport: server}})
-				if err != nil {
-					t.Fatal(err)
-				}
 				replicas := make([]appRole, c.replicas)
 				for i := range replicas {
-					replicas[i].client = &client{api: library, transport: &transport{}}
+					replicas[i].client = &client{address: &url.URL{Scheme: "http", Host: "127.0.0.1"}, transport: server}
 					replicas[i].auth = AppRoleAuth{RoleID: "role", SecretIDFile: file}
 				}
 				for minute := range 4 * 60 {

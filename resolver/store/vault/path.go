@@ -12,8 +12,8 @@ import (
 // builtIn are Vault's own mounts. Reading auth/token/lookup-self would give away keyfill's token.
 var builtIn = []string{"auth", "cubbyhole", "identity", "sys"}
 
-// Canonical refuses other spellings and does not repair them: the client library cleans a path
-// before sending it, so team-a/../team-b/db would pass team-a's rule and read team-b's secret.
+// Canonical refuses other spellings and does not repair them: a path is cleaned before it is
+// sent, so team-a/../team-b/db would pass team-a's rule and read team-b's secret.
 func (*backend) Canonical(path string) (string, error) {
 	if err := checkPath(path); err != nil {
 		return "", fmt.Errorf("%w: the path %w", store.ErrInvalid, err)

@@ -2,9 +2,11 @@ package vault_test
 
 import (
 	"crypto/tls"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -63,4 +65,20 @@ func TestPrivateCA(t *testing.T) {
 		put(otherCA)
 		wantError(t, s, authPath, store.ErrUnavailable, "unknown authority")
 	}
+}
+
+func TestRedirectsThatAreNotFollowed(t *testing.T) {
+	tap := newTap(t)
+	toTap := http.RedirectHandler(tap.address, http.StatusTemporaryRedirect)
+	downgrading := httptest.NewTLSServer(toTap)
+	t.Cleanup(downgrading.Close)
+	twice := serve(t, http.RedirectHandler(serve(t, toTap.ServeHTTP), http.StatusTemporaryRedirect).ServeHTTP)
+	for _, address := range []string{downgrading.URL, twice} {
+		config := vault.Config{Address: address, Auth: vault.Auth{Token: &vault.TokenAuth{File: tempFile(t, storetest.Canary)}}}
+		if address == downgrading.URL {
+			config.CABundle = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: downgrading.Certificate().Raw}))
+		}
+		wantError(t, openConfig(t, config, store.Identity{}), authPath, store.ErrUnavailable, "HTTP 307")
+	}
+	tap.wantRequests(t, "", 0)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/keyfill/keyfill/resolver/store"
 	"github.com/keyfill/keyfill/resolver/store/internal/login"
+	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 )
 
 type backend struct {
@@ -37,12 +38,11 @@ func New(config Config, identity store.Identity) (store.Store, error) {
 	if err := errors.Join(config.Validate(), validateUse()); err != nil {
 		return nil, err
 	}
-	c, err := sharedClient(endpoint{
-		address: config.Address, namespace: config.namespace(), caFile: config.CAFile, caBundle: config.CABundle,
-	})
+	address, err := url.Parse(config.Address)
 	if err != nil {
 		return nil, err
 	}
+	c := &client{address: address, namespace: config.namespace(), transport: remote.Transport(remote.Trust{File: config.CAFile, PEM: config.CABundle})}
 	b := &backend{client: c, tokens: newTokenSource(c, config.Auth, identity)}
 	b.mounts = &mountTable{stated: slices.Clone(config.Mounts), detect: b.detectMount, detected: map[string]mount{}}
 	return b, nil

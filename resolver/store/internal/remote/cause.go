@@ -1,5 +1,5 @@
-// Package remote holds what every backend needs to call a service: a safe account of a failed
-// connection, retries, and a check of the address.
+// Package remote holds what every backend needs to call a service: the transport, a safe account
+// of a failed connection, retries, and a check of the address.
 package remote
 
 import (
@@ -30,8 +30,11 @@ func Unreachable(err error) error {
 		hostname  x509.HostnameError
 		untrusted *tls.CertificateVerificationError
 		notTLS    tls.RecordHeaderError
+		settings  trustError
 	)
 	switch {
+	case errors.As(err, &settings):
+		return settings.error
 	case errors.Is(err, context.Canceled):
 		return unavailable("the request was canceled")
 	case errors.As(err, &dns):

@@ -2,20 +2,13 @@
 package rest
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/keyfill/keyfill/resolver/internal/answer"
 	"github.com/keyfill/keyfill/resolver/store"
@@ -28,26 +21,14 @@ const maxAnswer = 16 << 20
 // A Client sends requests to one service. It follows no redirect, so a credential in a header or
 // a body reaches the configured address only.
 type Client struct {
-	address string
-	trust   Trust
-
-	mu        sync.Mutex // guards the fields below
-	transport *http.Transport
-	trusted   []byte // the certificates that transport was made from
-}
-
-// Trust replaces the system's certificate authorities, unless it is zero.
-type Trust struct {
-	// File holds PEM certificates. A change to it takes effect on the next request.
-	File string
-	// PEM is used where there is no File.
-	PEM string
+	address   string
+	transport http.RoundTripper
 }
 
 // A Request is one call.
 type Request struct {
 	Method string
-	// Target is the path and the query, already escaped.
+	// Target is already escaped. It is the path and the query for a Client, and the whole URL for Do.
 	Target string
 	Header http.Header
 	Body   string
@@ -61,8 +42,8 @@ type Answer struct {
 }
 
 // NewClient does no I/O.
-func NewClient(address string, trust Trust) *Client {
-	return &Client{address: strings.TrimRight(address, "/"), trust: trust}
+func NewClient(address string, trust remote.Trust) *Client {
+	return &Client{address: strings.TrimRight(address, "/"), transport: remote.Transport(trust)}
 }
 
 // Send retries passing faults. It returns a 200 or a 4xx other than 429, whose meanings depend on
@@ -76,11 +57,24 @@ func (c *Client) Send(ctx context.Context, r Request) (a Answer, err error) {
 }
 
 func (c *Client) sendOnce(ctx context.Context, r Request) (Answer, error) {
-	transport, err := c.currentTransport()
-	if err != nil {
+	r.Target = c.address + r.Target
+	a, err := Do(ctx, c.transport, r, maxAnswer+1)
+	switch {
+	case err != nil:
 		return Answer{}, err
+	case len(a.Body) > maxAnswer:
+		return Answer{}, fmt.Errorf("%w: its answer is larger than %d MiB", store.ErrUnavailable, maxAnswer>>20)
+	case a.Status == http.StatusOK, a.Status/100 == 4 && a.Status != http.StatusTooManyRequests:
+		return a, nil
+	case a.Status/100 == 3:
+		return Answer{}, fmt.Errorf("%w: it answered with a redirect, which keyfill does not follow; configure the final address", store.ErrUnavailable)
 	}
-	req, err := http.NewRequestWithContext(ctx, r.Method, c.address+r.Target, strings.NewReader(r.Body))
+	return Answer{}, a.Unexpected()
+}
+
+// Do makes one attempt, follows no redirect, and returns any status with the first limit bytes of its body.
+func Do(ctx context.Context, transport http.RoundTripper, r Request, limit int64) (Answer, error) {
+	req, err := http.NewRequestWithContext(ctx, r.Method, r.Target, strings.NewReader(r.Body))
 	if err != nil {
 		return Answer{}, fmt.Errorf("%w: its address is not a URL", store.ErrUnavailable)
 	}
@@ -91,54 +85,11 @@ func (c *Client) sendOnce(ctx context.Context, r Request) (Answer, error) {
 		return Answer{}, remote.Unreachable(errors.Join(err, ctx.Err()))
 	}
 	defer resp.Body.Close()
-	body, err := answer.Read(ctx, resp.Body, maxAnswer+1)
-	a := Answer{Status: resp.StatusCode, Header: resp.Header, Body: body}
-	switch {
-	case err != nil:
+	body, err := answer.Read(ctx, resp.Body, limit)
+	if err != nil {
 		return Answer{}, remote.Unreachable(errors.Join(err, ctx.Err()))
-	case len(body) > maxAnswer:
-		return Answer{}, fmt.Errorf("%w: its answer is larger than %d MiB", store.ErrUnavailable, maxAnswer>>20)
-	case a.Status == http.StatusOK, a.Status/100 == 4 && a.Status != http.StatusTooManyRequests:
-		return a, nil
-	case a.Status/100 == 3:
-		return Answer{}, fmt.Errorf("%w: it answered with a redirect, which keyfill does not follow; configure the final address", store.ErrUnavailable)
 	}
-	return Answer{}, a.Unexpected()
-}
-
-func (c *Client) currentTransport() (*http.Transport, error) {
-	trusted := []byte(c.trust.PEM)
-	if c.trust.File != "" {
-		var err error
-		if trusted, err = os.ReadFile(c.trust.File); err != nil {
-			return nil, fmt.Errorf("%w: cannot read the CA file: %w", store.ErrUnavailable, err)
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.transport != nil && bytes.Equal(trusted, c.trusted) {
-		return c.transport, nil
-	}
-	var roots *x509.CertPool
-	if c.trust != (Trust{}) {
-		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(trusted) {
-			return nil, fmt.Errorf("%w: the CA file %s holds no PEM certificate", store.ErrUnavailable, c.trust.File)
-		}
-	}
-	if c.transport != nil {
-		c.transport.CloseIdleConnections()
-	}
-	c.trusted, c.transport = trusted, &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		TLSHandshakeTimeout: 5 * time.Second,
-		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 15 * time.Second},
-		MaxIdleConnsPerHost: 32,
-		IdleConnTimeout:     90 * time.Second,
-	}
-	return c.transport, nil
+	return Answer{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
 }
 
 // Unexpected is the error for a status to which the service gives no meaning.

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/keyfill/keyfill/resolver/store"
+	"github.com/keyfill/keyfill/resolver/store/internal/remote"
 	"github.com/keyfill/keyfill/resolver/store/storetest"
 )
 
@@ -23,7 +24,7 @@ func TestRedirectsAreNotFollowed(t *testing.T) {
 		t.Error("a credential was sent to another address")
 	}))
 	for _, status := range []int{301, 302, 303, 307, 308} {
-		client := NewClient(serve(t, http.RedirectHandler(elsewhere, status)), Trust{})
+		client := NewClient(serve(t, http.RedirectHandler(elsewhere, status)), remote.Trust{})
 		_, err := client.Send(t.Context(), Request{Method: http.MethodPost, Target: "/login", Body: storetest.Canary})
 		storetest.WantError(t, err, store.ErrUnavailable, "redirect")
 	}
@@ -37,7 +38,7 @@ func TestAnswersAreBoundedAfterDecompression(t *testing.T) {
 			_, _ = zipped.Write(make([]byte, size))
 			_ = zipped.Close()
 		}))
-		return NewClient(address, Trust{}).Send(t.Context(), Request{Method: http.MethodGet})
+		return NewClient(address, remote.Trust{}).Send(t.Context(), Request{Method: http.MethodGet})
 	}
 	if a, err := send(maxAnswer); err != nil || len(a.Body) != maxAnswer {
 		t.Errorf("at the limit: got %d bytes, %v", len(a.Body), err)

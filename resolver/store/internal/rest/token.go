@@ -17,7 +17,7 @@ func ReadCredential(file string) (string, error) {
 		return "", fmt.Errorf("%w: cannot read the credential file: %w", store.ErrUnavailable, err)
 	}
 	credential := strings.TrimSpace(string(content))
-	if !fitsHeader(credential) {
+	if !IsToken(credential) {
 		return "", fmt.Errorf("%w: the file %s must hold one token or key and nothing else", store.ErrUnavailable, file)
 	}
 	return credential, nil
@@ -29,12 +29,13 @@ func (a Answer) AccessToken() (token string, lifetime time.Duration, err error) 
 		AccessToken string `json:"access_token"`
 		ExpiresIn   int32  `json:"expires_in"`
 	}
-	if a.Decode(&grant) != nil || !fitsHeader(grant.AccessToken) {
+	if a.Decode(&grant) != nil || !IsToken(grant.AccessToken) {
 		return "", 0, remote.ErrGarbled
 	}
 	return grant.AccessToken, time.Duration(grant.ExpiresIn) * time.Second, nil
 }
 
-func fitsHeader(token string) bool {
+// IsToken reports whether token can be sent in a header as a credential.
+func IsToken(token string) bool {
 	return token != "" && !strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
 }
