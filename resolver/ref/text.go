@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	xunicode "golang.org/x/text/encoding/unicode"
+	"github.com/keyfill/keyfill/internal/charset"
 )
 
 const byteOrderMark = "\ufeff"
@@ -19,32 +19,12 @@ var errNotText = errors.New("it is neither UTF-8 nor UTF-16 text")
 // decodeText returns text as UTF-8 with no byte order mark, however an editor saved it.
 // A legacy code page is refused: nothing says which one it is.
 func decodeText(raw string) (string, error) {
-	text := raw
-	if order, ok := utf16Order(raw); ok {
-		// The decoder replaces what is broken, so only a round trip shows that nothing was.
-		codec := xunicode.UTF16(order, xunicode.IgnoreBOM)
-		var err error
-		if text, err = codec.NewDecoder().String(raw); err != nil {
-			return "", errNotText
-		}
-		if again, err := codec.NewEncoder().String(text); err != nil || again != raw {
-			return "", errNotText
-		}
-	}
-	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+	decoded, err := charset.Decode([]byte(raw))
+	text := string(decoded)
+	if err != nil || !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return "", errNotText
 	}
 	return strings.TrimLeft(text, byteOrderMark), nil
-}
-
-func utf16Order(raw string) (xunicode.Endianness, bool) {
-	if len(raw) < 2 {
-		return xunicode.LittleEndian, false
-	}
-	if raw[:2] == "\xfe\xff" || raw[0] == 0 {
-		return xunicode.BigEndian, true
-	}
-	return xunicode.LittleEndian, raw[:2] == "\xff\xfe" || raw[1] == 0
 }
 
 const removeFence = "remove the Markdown code fence around it"

@@ -7,9 +7,6 @@ import (
 	"strings"
 
 	goyaml "go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 var errStopped = errors.New("no more objects are wanted")
@@ -34,29 +31,15 @@ func (p *parser) refuse(line int, limit string) error {
 func (p *parser) parseAll(files []file) error {
 	for _, f := range files {
 		p.file = f.name
-		text, parse := plainText(f.text), p.parseYAML
-		if isJSON(text) {
+		parse := p.parseYAML
+		if isJSON(f.text) {
 			parse = p.parseJSON
 		}
-		if err := parse(text); err != nil {
+		if err := parse(f.text); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// plainText is UTF-8 without byte order marks. It copies only a text that has them.
-func plainText(text []byte) []byte {
-	if len(text) > 0 && text[0] >= 0xef {
-		if plain, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), text); err == nil {
-			text = plain
-		}
-	}
-	// Files that were joined with cat each bring their own mark.
-	if mark := []byte("\n\ufeff"); bytes.Contains(text, mark) {
-		text = bytes.ReplaceAll(text, mark, []byte("\n"))
-	}
-	return text
 }
 
 func (p *parser) parseYAML(text []byte) error {

@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/keyfill/keyfill/internal/charset"
 )
 
 // Stdin is the name under which standard input is reported.
@@ -32,6 +35,16 @@ type Input struct {
 type file struct {
 	name string
 	text []byte
+}
+
+// decode leaves the text as UTF-8 without byte order marks, or empty if it fails.
+func (f *file) decode() (err error) {
+	f.text, err = charset.Decode(f.text)
+	// Files that were joined with cat each bring their own mark.
+	if mark := []byte("\n\ufeff"); bytes.Contains(f.text, mark) {
+		f.text = bytes.ReplaceAll(f.text, mark, []byte("\n"))
+	}
+	return err
 }
 
 // Read reads paths, where "-" is standard input, and holds the objects that hold accepts.
@@ -59,7 +72,8 @@ func ReadFile(path string) ([]byte, error) {
 	if err := in.readFile(path); err != nil {
 		return nil, err
 	}
-	return in.files[0].text, in.survey(func(Document) bool { return false })
+	asSaved := in.files[0].text
+	return asSaved, in.survey(func(Document) bool { return false })
 }
 
 // Parse reads a short text, and holds all its objects.
@@ -68,9 +82,14 @@ func Parse(name string, text []byte) (*Input, error) {
 	return in, in.survey(func(Document) bool { return true })
 }
 
-// survey parses everything, so that a refusal comes before any other work.
+// survey decodes and parses everything, so that a refusal comes before any other work.
 func (in *Input) survey(hold func(Document) bool) error {
 	p := &parser{hold: hold, yield: func(Document) bool { return true }}
+	for i := range in.files {
+		if err := in.files[i].decode(); err != nil {
+			p.findings = Append(p.findings, Finding{in.files[i].name, 1, err.Error() + "; save it as UTF-8"})
+		}
+	}
 	err := p.parseAll(in.files)
 	in.Held, in.Findings, in.Objects = p.held, p.findings, p.objects
 	return err
