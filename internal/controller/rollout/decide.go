@@ -34,6 +34,9 @@ type settling struct {
 // decide returns when the workload may roll, or the zero time if it need not.
 func decide(s settling, now situation) (next settling, rollAt time.Time) {
 	pending := !s.first.IsZero()
+	if pending && !now.rolls && s.revision == now.revision && !s.restless {
+		return settling{revision: s.revision}, time.Time{} // the workload's own deploy has taken the change along
+	}
 	if s.revision != now.revision && (now.rolls || pending) || now.rolls && !pending {
 		soon := now.now.Sub(s.last) < now.settle
 		if s.restless = soon && (s.restless || !pending); !soon || !pending {

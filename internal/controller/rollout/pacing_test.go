@@ -47,6 +47,17 @@ func TestStuckRolloutGivesUpItsSlotHoweverOftenItIsRolled(t *testing.T) {
 	})
 }
 
+func TestARefreshDoesNotWaitForAChangeThatADeployTookAlong(t *testing.T) {
+	now := situation{now: time.Now(), settle: time.Hour, revision: "b", rolls: true}
+	s, _ := decide(settling{}, now)
+	now.rolls = false
+	s, _ = decide(s, now)
+	now.revision, now.rolls, now.refreshed = "c", true, true
+	if _, rollAt := decide(s, now); !rollAt.Equal(now.now) {
+		t.Errorf("it waits %s", rollAt.Sub(now.now))
+	}
+}
+
 func TestWhenChangesRoll(t *testing.T) {
 	for name, tc := range map[string]struct {
 		// revisions has one letter for each second. The Pods start with "a".
