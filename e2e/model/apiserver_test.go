@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -77,6 +78,10 @@ type apiServer struct {
 	admit   func(context.Context, write) (client.Object, error)
 	// observe sees each write as it is stored, under the lock.
 	observe func(write)
+	// watchLag holds up each watch event. losesReplies has every other patch fail after it is stored.
+	watchLag     guarded[time.Duration]
+	losesReplies atomic.Bool
+	patches      atomic.Int64
 
 	mu      sync.Mutex
 	objects map[address]client.Object

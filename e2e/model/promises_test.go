@@ -48,7 +48,8 @@ func (w *world) checkWrite(change write) {
 	switch next := change.next.(type) {
 	case *corev1.Secret:
 		w.logf("%s writes Secret %s: %s %s", change.manager, next.Name, next.Data, next.Annotations[annotation.Error])
-		w.checkFilled(next)
+		old, _ := change.old.(*corev1.Secret)
+		w.checkFilled(old, next)
 		w.noteChangedKeys(next)
 		w.checkNoValueIn("a Secret's metadata", string(toProtobuf(&next.ObjectMeta)))
 	case *appsv1.Deployment:
@@ -63,12 +64,18 @@ func (w *world) checkWrite(change write) {
 }
 
 // checkFilled is promises 1 and 3: every key has a value from its store, and none older than it had.
-func (w *world) checkFilled(s *corev1.Secret) {
+func (w *world) checkFilled(old, s *corev1.Secret) {
 	m := manifestOf(s)
 	if !slices.Equal(sortedKeys(s.Data), sortedKeys(m.Keys)) || s.Annotations[annotation.Request] != "" {
 		w.failf("promise 1: Secret %s is stored with the keys %v and the annotations %v", s.Name, sortedKeys(s.Data), sortedKeys(s.Annotations))
 	}
 	for key, r := range m.Keys {
+		if m.hasDefault(key) && valueOf(s, key) == defaultValue {
+			if old != nil && valueOf(old, key) != defaultValue && sameReference(manifestOf(old), m, key) {
+				w.failf("promise 3: the default replaced the value of key %s of Secret %s", key, s.Name)
+			}
+			continue
+		}
 		versions, id := w.stores[r.Store].history(r.Path), heldKey{string(s.UID), key, r}
 		holds := func(v version) bool { return v.fields != nil && v.fields[r.Field] == valueOf(s, key) }
 		if later := slices.IndexFunc(versions[w.promises.held[id]:], holds); later >= 0 {
@@ -80,6 +87,10 @@ func (w *world) checkFilled(s *corev1.Secret) {
 		}
 	}
 	maps.DeleteFunc(w.promises.held, func(id heldKey, _ int) bool { return id.secretUID == string(s.UID) && m.Keys[id.key] != id.reference })
+}
+
+func sameReference(a, b secretManifest, key string) bool {
+	return a.Form == b.Form && a.Keys[key] == b.Keys[key] && a.hasDefault(key) == b.hasDefault(key)
 }
 
 // applyAgain is promise 2.

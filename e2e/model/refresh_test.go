@@ -17,7 +17,7 @@ const onePoll = interval + 2*time.Second
 
 // fill applies a Secret with a key for each reference: "k0", "k1" and so on.
 func (w *world) fill(name string, references ...reference) {
-	m := secretManifest{name, annotated, map[string]reference{}}
+	m := secretManifest{Name: name, Form: annotated, Keys: map[string]reference{}}
 	for i, r := range references {
 		if m.Keys[fmt.Sprint("k", i)] = r; w.stores[r.Store].history(r.Path) == nil {
 			w.rotate(r)

@@ -3,7 +3,6 @@ package model
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -72,7 +71,7 @@ func (s sequence) play() {
 		s.applyDeployment(s.newDeployment(name), false)
 	}
 	for range stepsPerSequence {
-		time.Sleep(pick(s, pauses...))
+		s.pause()
 		step := pick(s, steps...)
 		s.logf("STEP %s", step.name)
 		step.take(s)
@@ -84,6 +83,26 @@ func (s sequence) play() {
 	s.rotateAtRest()
 }
 
+// pause often ends just as keyfill writes, as races would otherwise be rare.
+func (s sequence) pause() {
+	if s.IntN(3) > 0 {
+		time.Sleep(pick(s, pauses...))
+		return
+	}
+	writes, _ := s.api.since(0)
+	for timeout, seen := time.After(interval), len(writes); ; {
+		writes, changed := s.api.since(seen)
+		if slices.ContainsFunc(writes, write.byKeyfill) {
+			return
+		}
+		select {
+		case <-changed:
+		case <-timeout:
+			return
+		}
+	}
+}
+
 func (s sequence) store() *fakeStore { return s.stores[pick(s, ordered, plain)] }
 func (s sequence) path() string      { return path(s.IntN(pathsPerStore)) }
 
@@ -93,7 +112,7 @@ func (s sequence) reference() reference {
 
 // newSecret always has the keys "a" and "b", which workloads may require.
 func (s sequence) newSecret(name string) secretManifest {
-	m := secretManifest{name, pick(s, annotated, inline, from), map[string]reference{"a": s.reference(), "b": s.reference()}}
+	m := secretManifest{name, pick(s, annotated, inline, from), map[string]reference{"a": s.reference(), "b": s.reference()}, pick(s, false, true)}
 	if r := m.Keys["a"]; m.Form == from {
 		m.Keys["a"], m.Keys["b"] = reference{r.Store, r.Path, "a"}, reference{r.Store, r.Path, "b"}
 	}
@@ -112,8 +131,12 @@ func (s sequence) newDeployment(name string) deploymentManifest {
 }
 
 func (s sequence) endFaults() {
-	s.reconfigureIf(s.faults.get().revoked != "", func(f *faults) { f.revoked = "" })
+	if s.faults.get().revoked != "" {
+		s.reconfigure(func(f *faults) { f.revoked = "" })
+	}
 	s.faults.set(faults{})
+	s.api.watchLag.set(0)
+	s.api.losesReplies.Store(false)
 	for _, name := range sortedKeys(s.stores) {
 		store := s.stores[name]
 		store.condition.set(condition{})
@@ -128,12 +151,6 @@ func (s sequence) endFaults() {
 			// Reads that hung may still hold the store's slots.
 			s.within(time.Minute, func() error { _, err := s.applySecret(s.ctx, s.secrets[name], false); return err })
 		}
-	}
-}
-
-func (s sequence) reconfigureIf(needed bool, change func(*faults)) {
-	if needed {
-		s.reconfigure(change)
 	}
 }
 
@@ -154,8 +171,8 @@ func (s sequence) rotateAtRest() {
 		s.stores[r.Store].rotate(r.Path, r.Field)
 	}
 	s.comeToRest()
-	for name := range maps.Keys(want) {
-		s.wantRollouts(name, want[name])
+	for name, count := range want {
+		s.wantRollouts(name, count)
 	}
 }
 

@@ -23,7 +23,7 @@ var steps = []step{
 	{"a bad value is soon reverted", func(s sequence) {
 		store, path := s.store(), s.path()
 		store.rotate(path, "a", "b")
-		time.Sleep(pick(s, pauses...))
+		s.pause()
 		store.revert(path)
 	}},
 	{"a secret is deleted in its store", func(s sequence) { s.store().put(s.path(), nil) }},
@@ -44,6 +44,9 @@ var steps = []step{
 		resource := pick(s, "", "", secrets, deployments)
 		s.faults.change(func(f *faults) { f.rejects = resource })
 	}},
+
+	{"watches lag or catch up", func(s sequence) { s.api.watchLag.set(pick(s, 0, 0, 50*time.Millisecond, 2*time.Second)) }},
+	{"replies are lost, or no longer", func(s sequence) { s.api.losesReplies.Store(pick(s, false, true)) }},
 
 	{"a Secret gets other references", func(s sequence) {
 		_, _ = s.applySecret(s.ctx, s.newSecret(pick(s, secretNames...)), false) // a refusal stores nothing
@@ -92,7 +95,7 @@ var steps = []step{
 	{"a field rotates while keyfill is down", func(s sequence) {
 		s.whileDown(func() {
 			rotation.take(s)
-			time.Sleep(pick(s, pauses...))
+			s.pause()
 		})
 	}},
 }

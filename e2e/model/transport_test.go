@@ -43,6 +43,9 @@ func (s *apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
 		response.StatusCode, reply = int(status.Code), &status
 	}
 	time.Sleep(s.latency()) // so a watch can show a write before its reply does
+	if req.Method == http.MethodPatch && s.losesReplies.Load() && s.patches.Add(1)%2 == 1 {
+		return nil, errors.New("the connection was lost")
+	}
 	response.Body = io.NopCloser(bytes.NewReader(encode(reply)))
 	return response, nil
 }
@@ -157,7 +160,7 @@ func (s *apiServer) watch(req *http.Request, resource string) io.ReadCloser {
 				if w.resource != resource {
 					continue
 				}
-				time.Sleep(time.Until(w.at.Add(s.latency())))
+				time.Sleep(time.Until(w.at.Add(s.latency() + s.watchLag.get())))
 				event, object := w.event()
 				frame := &metav1.WatchEvent{Type: string(event), Object: runtime.RawExtension{Raw: encode(shaped(req, object))}}
 				if _, err := frames.Write(toProtobuf(frame)); err != nil {

@@ -33,6 +33,7 @@ const (
 	from form = "from"
 
 	inlinePrefix = "password="
+	defaultValue = "unset"
 	// manifestLabel lets the checks see which manifest a Secret is from. Unlike a real label, it holds JSON.
 	manifestLabel = "manifest"
 )
@@ -41,6 +42,12 @@ type secretManifest struct {
 	Name string
 	Form form
 	Keys map[string]reference
+	// Defaults gives the key "b" a default.
+	Defaults bool
+}
+
+func (m secretManifest) hasDefault(key string) bool {
+	return m.Defaults && key == "b" && m.Form != from
 }
 
 func (m secretManifest) object() *corev1.Secret {
@@ -48,13 +55,17 @@ func (m secretManifest) object() *corev1.Secret {
 		Namespace: namespace, Name: m.Name, Annotations: map[string]string{}, Labels: map[string]string{manifestLabel: string(toJSON(m))},
 	}}
 	for key, r := range m.Keys {
+		text := r.String()
+		if m.hasDefault(key) {
+			text += fmt.Sprintf(" | default %q", defaultValue)
+		}
 		switch {
 		case m.Form == inline:
-			s.Annotations[annotation.Inline], s.Data[key] = "true", fmt.Appendf(nil, "%s<%s>", inlinePrefix, r)
+			s.Annotations[annotation.Inline], s.Data[key] = "true", fmt.Appendf(nil, "%s<%s>", inlinePrefix, text)
 		case m.Form == from && key == r.Field:
 			s.Annotations[annotation.From] = r.Store + ":" + r.Path
 		default:
-			s.Annotations[annotation.DataPrefix+key] = r.String()
+			s.Annotations[annotation.DataPrefix+key] = text
 		}
 	}
 	return s
