@@ -18,6 +18,13 @@ import (
 // maxWaited bounds the revisions that are remembered for one wait.
 const maxWaited = 16
 
+// A Wait is the revisions that a workload has had while its Pods were behind.
+type Wait struct {
+	revisions []string
+	// marks are the workload's at the time. With new ones, its Pods are being replaced or its state has the list.
+	marks marks
+}
+
 // An Assessment is one version of a workload against what it uses now.
 type Assessment struct {
 	Reference *corev1.ObjectReference
@@ -30,8 +37,8 @@ type Assessment struct {
 	Revision string
 	// Cause says why its Pods are behind. It is empty if they are not.
 	Cause string
-	// Waited are the revisions that it has had while they were.
-	Waited []string
+	// Wait is for its next Assessment.
+	Wait Wait
 	// Changed has the version of each object that they are behind on. A ConfigMap has no name there.
 	Changed map[types.NamespacedName]string
 	// Unchanged are its other filled Secrets.
@@ -61,8 +68,8 @@ func (o *Observer) rolled(ctx context.Context, i ID) (*mirror.Entry[workload], e
 	return entry, nil
 }
 
-// Assess returns nil for a workload that keyfill does not roll. waited is from its last Assessment.
-func (o *Observer) Assess(ctx context.Context, i ID, waited []string) (*Assessment, error) {
+// Assess returns nil for a workload that keyfill does not roll. wait is from its last Assessment.
+func (o *Observer) Assess(ctx context.Context, i ID, wait Wait) (*Assessment, error) {
 	entry, err := o.rolled(ctx, i)
 	if entry == nil {
 		return nil, err
@@ -82,21 +89,23 @@ func (o *Observer) Assess(ctx context.Context, i ID, waited []string) (*Assessme
 	}
 	recorded := w.state()
 	a.describe(i.Namespace, decide(a.key.ID(), recorded, a.views))
-	if waited == nil {
-		waited = recorded.Waited
+	present, waited := marks{stamp: w.stamp(), state: w.annotations[annotation.State]}, recorded.Waited
+	if wait.marks == present {
+		waited = wait.revisions
 	}
-	if a.Cause == "" && len(waited) > 0 {
+	switch {
+	case a.Cause != "" && !slices.Contains(waited, a.Revision):
+		waited = append(slices.Clone(waited[max(len(waited)-maxWaited+1, 0):]), a.Revision)
+	case a.Cause == "" && len(waited) > 0:
 		if stray, err := o.strayPod(ctx, i, waited, a.Revision); err != nil {
 			return a, err
 		} else if stray != "" {
-			a.Cause, a.Waited = fmt.Sprintf("Pod %s started with a value that has since changed back", stray), waited
-		}
-	} else if a.Cause != "" {
-		if a.Waited = waited; !slices.Contains(waited, a.Revision) {
-			a.Waited = append(slices.Clone(waited[max(len(waited)-maxWaited+1, 0):]), a.Revision)
+			a.Cause = fmt.Sprintf("Pod %s started with a value that has since changed back", stray)
 		}
 	}
-	a.held.Waited = a.Waited
+	if a.Cause != "" {
+		a.held.Waited, a.Wait = waited, Wait{waited, present}
+	}
 	return a, nil
 }
 

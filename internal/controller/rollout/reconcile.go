@@ -23,8 +23,10 @@ const (
 // tracking is what the loop knows of one workload. Losing it loses no rollout.
 type tracking struct {
 	settling settling
-	// waited is from the last look.
-	waited []string
+	// wait is from the last look.
+	wait usage.Wait
+	// overwritten is a version that this loop has rolled, and that the index may still show.
+	overwritten string
 	// warned holds, by reason, what it was last told, for as long as that is true.
 	warned map[string]string
 	// failingSince is when the present run of errors began.
@@ -54,10 +56,13 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if progress, exists := p.index.Progress(p.id); !exists || p.slots.finished(p.id, progress) {
 		p.slots.release(p.id)
 	}
-	if p.found, err = p.observer.Assess(ctx, p.id, p.waited); err != nil || p.found == nil || p.found.Unfollowed {
+	if p.found, err = p.observer.Assess(ctx, p.id, p.wait); err != nil || p.found == nil || p.found.Unfollowed {
 		return err
 	}
-	p.waited = p.found.Waited
+	if p.found.Reference.ResourceVersion == p.overwritten {
+		return nil
+	}
+	p.wait = p.found.Wait
 
 	var rollAt time.Time
 	if p.settling, rollAt = decide(p.settling, p.situation(config.Settle.Duration)); rollAt.IsZero() {
@@ -99,7 +104,7 @@ func (p *pass) roll(ctx context.Context, settled time.Time) (err error) {
 			settled = recently
 		}
 		p.freshen(ctx, others, settled)
-		if p.found, err = p.observer.Assess(ctx, p.id, p.waited); err != nil || p.found == nil {
+		if p.found, err = p.observer.Assess(ctx, p.id, p.wait); err != nil || p.found == nil {
 			return err
 		}
 		if p.outcome.retry = !p.found.Rolls(); p.outcome.retry {
@@ -111,7 +116,7 @@ func (p *pass) roll(ctx context.Context, settled time.Time) (err error) {
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	p.settling, p.waited, p.outcome.rolled = p.settling.rolled(p.found.Revision), nil, &written
+	p.settling, p.overwritten, p.outcome.rolled = p.settling.rolled(p.found.Revision), p.found.Reference.ResourceVersion, &written
 	if written.NoRestartReason == "" {
 		p.slots.started(p.id, now, written.Generation)
 	}
