@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	sequences = flag.Uint64("sequences", 120, "how many random sequences to run")
+	sequences = flag.Uint64("sequences", defaultSequences, "how many random sequences to run")
 	// keyfill's own jitter is not seeded, so a rare failure may need -count as well.
 	onlySeed = flag.Uint64("seed", 0, "run only the sequence with this seed")
 )
