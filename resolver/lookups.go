@@ -8,6 +8,9 @@ import (
 // quickLookup is far longer than a lookup takes that needs no call, as nearly all do.
 const quickLookup = 200 * time.Millisecond
 
+// A quickLocator can tell that Locate will need no call.
+type quickLocator interface{ LocatesAtOnce(path string) bool }
+
 // lookups lets one background caller at a time locate a path, so that a store that hangs holds
 // up one worker. The zero value is ready.
 type lookups struct {

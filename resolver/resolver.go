@@ -123,6 +123,14 @@ func (r *Resolver) Configure(config Config) {
 // Syntax parses references to the configured stores.
 func (r *Resolver) Syntax() ref.Syntax { return r.catalog.Load().syntax }
 
+// Settings differs whenever a store's name may have come to stand for another service.
+func (r *Resolver) Settings(storeName string) string {
+	if b := r.catalog.Load().backends[storeName]; b != nil {
+		return b.Settings
+	}
+	return ""
+}
+
 // Check reports, without calling the store, a source that the tenant certainly may not read.
 func (r *Resolver) Check(ctx context.Context, tenant Tenant, source ref.Source) error {
 	if r.Syntax().AnyStore {
@@ -186,7 +194,7 @@ func (r *Resolver) Authorize(ctx context.Context, tenant Tenant, source ref.Sour
 	if last := conn.lastOutage.Load(); background && last != nil && time.Since(last.at) < time.Second {
 		return Target{}, last.err
 	}
-	if background {
+	if quick, ok := locator.(quickLocator); background && (!ok || !quick.LocatesAtOnce(target.path)) {
 		done, ok := b.pool.lookups.enter()
 		if !ok {
 			return Target{}, withFix(b.Name, errTimedOut)

@@ -26,6 +26,12 @@ type admissionKey struct{}
 // admit is the API server's chain of webhooks: keyfill's, and then someone else's policy.
 func (w *world) admit(ctx context.Context, change write) (client.Object, error) {
 	next, faults := change.next, w.faults.get()
+	if faults.entriesGone {
+		if change.byKeyfill() {
+			w.rejections.Add(1)
+		}
+		return next, nil
+	}
 	if matches, failsClosed := matchConditions(change); matches {
 		if r := w.admitter(); r != nil {
 			var err error

@@ -117,6 +117,23 @@ func TestRejectedRefreshIsReportedAndBacksOff(t *testing.T) {
 	})
 }
 
+func TestRefreshThatAdmissionNeverSeesIsNoLoopOfWrites(t *testing.T) {
+	run(t, 1, nil, func(w *world) {
+		r := reference{plain, path(0), "a"}
+		w.fill("db", r, reference{plain, path(1), "a"})
+		w.comeToRest()
+		w.faults.set(faults{entriesGone: true})
+		w.rotate(r)
+		time.Sleep(10 * time.Minute)
+		if writes := w.rejections.Load(); writes == 0 || writes > 25 {
+			w.failf("keyfill wrote %d times in ten minutes", writes)
+		}
+		w.wantEvents("db", "RefreshDelayed", 1)
+		w.faults.set(faults{})
+		w.awaitSecret(3*time.Minute, "db")
+	})
+}
+
 func TestStoreThatHangsHoldsUpNoOtherStoresSecrets(t *testing.T) {
 	for name, tc := range map[string]struct {
 		hangs, healthy string
@@ -158,8 +175,13 @@ func TestSlowRoundOfPollsIsLateAndSaysSo(t *testing.T) {
 		time.Sleep(5 * time.Minute)
 		w.rotate(reference{plain, path(0), "a"})
 		w.awaitSecret(10*time.Minute, "s0")
-		if age := w.storeHealth(plain).Age; age <= time.Minute+4*time.Second {
-			w.failf("the oldest read is %s old, which does not show that polls are late", age)
+		if health := w.storeHealth(plain); health.Age <= time.Minute+4*time.Second || health.Late == 0 {
+			w.failf("the store's health is %+v, which does not show that polls are late", health)
+		}
+		w.stores[plain].condition.set(condition{})
+		time.Sleep(2 * time.Minute)
+		if health := w.storeHealth(plain); health.Late > 0 {
+			w.failf("the store keeps up again, and its health is %+v", health)
 		}
 	})
 }

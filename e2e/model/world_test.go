@@ -66,6 +66,8 @@ type faults struct {
 	moved *fakeStore
 	// followerAdmits sends every review to the replica that does not lead.
 	followerAdmits bool
+	// entriesGone has the API server pass keyfill by. Such writes of keyfill's count as rejections.
+	entriesGone bool
 }
 
 // run plays a test in a new world. If it fails, it prints all that happened.

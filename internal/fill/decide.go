@@ -51,7 +51,7 @@ func (p *plan) decide(v values) (outcome, error) {
 		o.annotations[annotation.State] = s.String()
 		o.annotations[annotation.Revision] = s.revision(p.key, o.data)
 		if annotation.Room(o.annotations) < 0 {
-			s.Created = nil // a Secret that fits without it must still be filled
+			s.Created, s.Stores = nil, "" // a Secret that fits without it must still be filled
 			o.annotations[annotation.State] = s.String()
 		}
 	}
@@ -165,7 +165,7 @@ func (p *plan) nextState(v values) *state {
 	s := &state{
 		Version: stateVersion, Namespace: p.next.Namespace, Name: p.next.Name, HashKey: p.key.ID(),
 		References: p.spec.digest(), Keys: slices.Sorted(maps.Keys(v.data)),
-		Reads: v.reads, Vacant: v.vacant, Created: v.created, Immutable: isImmutable(p.next), Companion: p.companion,
+		Reads: v.reads, Vacant: v.vacant, Created: v.created, Stores: v.stores, Immutable: isImmutable(p.next), Companion: p.companion,
 		Inline: maps.Clone(p.lost),
 	}
 	for key, template := range p.inline {

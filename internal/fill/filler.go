@@ -24,7 +24,7 @@ type Filler struct {
 }
 
 func (f *Filler) terms() terms {
-	return terms{key: f.Key(), syntax: f.Resolver.Syntax(), minRefresh: f.Config().MinRefresh.Duration}
+	return terms{key: f.Key(), syntax: f.Resolver.Syntax(), minRefresh: f.Config().MinRefresh.Duration, settings: f.Resolver.Settings}
 }
 
 // admit carries out a plan for an admission. planErr is planFill's: the references that did

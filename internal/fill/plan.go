@@ -17,6 +17,8 @@ type terms struct {
 	key        hashkey.Key
 	syntax     ref.Syntax
 	minRefresh time.Duration
+	// settings, if set, tells what a store's name stands for.
+	settings func(store string) string
 }
 
 // A change is one write to a Secret.

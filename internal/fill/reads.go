@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/keyfill/keyfill/internal/annotation"
 	"github.com/keyfill/keyfill/internal/hashkey"
 	"github.com/keyfill/keyfill/resolver"
@@ -51,8 +53,9 @@ func (p *plan) findRegressions(r readings) regressions {
 	}
 	older := &ref.Error{Cause: ErrOlderRead, Fix: `wait for the store to catch up; if it was restored from a backup, run "keyfill refresh" ` +
 		"or change " + annotation.ForceRefresh + " to take what it has"}
+	earlier := p.previousCreated()
 	for _, source := range r.sources {
-		if created := r.created(source); created != 0 && created < p.previous.state.Created[sourceName(source)] {
+		if created := r.created(source); created != 0 && created < earlier[sourceName(source)] {
 			found[source] = older
 			found[folderOf(source)] = older
 		}
@@ -88,15 +91,32 @@ func (r readings) created(source ref.Source) int64 {
 	return secret.Created().UnixNano()
 }
 
+// previousCreated is nil if an older version is welcome, or if the times are from other stores.
+func (p *plan) previousCreated() map[string]int64 {
+	if p.acceptsOlder() || p.previous.state.Stores != p.storesDigest(p.previous.state.Created) {
+		return nil
+	}
+	return p.previous.state.Created
+}
+
+func (t terms) storesDigest(created map[string]int64) string {
+	if t.settings == nil || len(created) == 0 {
+		return ""
+	}
+	settings := sets.New[string]()
+	for name := range created {
+		storeName, _, _ := strings.Cut(name, ":")
+		settings.Insert(t.settings(storeName))
+	}
+	return t.key.Digest("stores", sets.List(settings)...)[:8]
+}
+
 // nextCreated is the state's Created after these readings.
 func (p *plan) nextCreated(r readings) map[string]int64 {
-	next := map[string]int64{}
+	next, earlier := map[string]int64{}, p.previousCreated()
 	for _, source := range r.sources {
-		name, created := sourceName(source), r.created(source)
-		if !p.acceptsOlder() {
-			created = max(created, p.previous.state.Created[name])
-		}
-		if created != 0 {
+		name := sourceName(source)
+		if created := max(r.created(source), earlier[name]); created != 0 {
 			next[name] = created
 		}
 	}

@@ -67,6 +67,24 @@ func TestAnOlderVersionMovesNoValueBack(t *testing.T) {
 	})
 }
 
+func TestTimesFromAStoresEarlierAddressSayNothing(t *testing.T) {
+	at := func(address string, w world) world {
+		w.settings = func(string) string { return address }
+		return w
+	}
+	eachForm(t, func(t *testing.T, written *corev1.Secret) {
+		live := must(t)(at("here", serving(5, "five")).write(nil, written))
+		if _, err := at("here", serving(2, "two")).refresh(live); !errors.Is(err, ErrOlderRead) {
+			t.Errorf("at the same address: got %v", err)
+		}
+		moved := must(t)(at("there", serving(2, "two")).refresh(live))
+		wantData(t, moved, texts{"pw": "two"})
+		if _, err := at("there", serving(1, "one")).refresh(moved); !errors.Is(err, ErrOlderRead) {
+			t.Errorf("at the new address: got %v", err)
+		}
+	})
+}
+
 func TestAHeldValueOutlastsAnUnrelatedKey(t *testing.T) {
 	eachForm(t, func(t *testing.T, written *corev1.Secret) {
 		deleted := newWorld('k', texts{"api": `{"token":"t"}`})

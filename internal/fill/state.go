@@ -46,6 +46,8 @@ type state struct {
 	// Created is when the store made the version that was read, in Unix nanoseconds, for each
 	// unpinned source whose store orders its versions.
 	Created map[string]int64 `json:"created,omitempty"`
+	// Stores is a digest of those stores' settings. Times from another service say nothing.
+	Stores string `json:"stores,omitempty"`
 
 	// later holds what a later release added.
 	later unknown.Fields

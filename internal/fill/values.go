@@ -15,9 +15,10 @@ type values struct {
 	data map[string][]byte
 	// spans are those of the inline keys in data.
 	spans map[string][]span
-	// vacant, created and reads are for the state.
+	// vacant, created, stores and reads are for the state.
 	vacant  []string
 	created map[string]int64
+	stores  string
 	reads   string
 	// held says why keys that were to be read again were carried instead.
 	held []error
@@ -32,7 +33,7 @@ func (v *values) carry(previous *history, key string) {
 // carried gives the values of a plan that reads nothing.
 func (p *plan) carried() values {
 	s := p.previous.state
-	v := values{data: map[string][]byte{}, spans: map[string][]span{}, vacant: s.Vacant, created: s.Created, reads: s.Reads}
+	v := values{data: map[string][]byte{}, spans: map[string][]span{}, vacant: s.Vacant, created: s.Created, stores: s.Stores, reads: s.Reads}
 	for _, key := range s.Keys {
 		if p.stillRefers(key) {
 			v.carry(p.previous, key)
@@ -60,6 +61,7 @@ func (p *plan) evaluate(r readings) (values, error) {
 		// Keys that a later reference replaces count too, so leave room. The result is checked exactly.
 		evaluator: ref.NewEvaluator(r.lookup, corev1.MaxSecretSize*min(2, 1+len(p.references.from))),
 	}
+	e.stores = p.storesDigest(e.created)
 	if e.fillFrom() {
 		e.fillKeys()
 	}

@@ -16,6 +16,8 @@ type Health struct {
 type StoreHealth struct {
 	// Age is that of the oldest last good read.
 	Age time.Duration
+	// Late counts the secrets whose last good read is over a tenth older than their interval.
+	Late int
 	// Overdue counts the secrets that have had no good read for three of their intervals.
 	Overdue int
 }
@@ -29,6 +31,7 @@ var (
 	failing = describe("secrets_failing", "Secrets that have keyfill.io/error. Only the leader reports it.")
 	delayed = describe("secrets_delayed", "Secrets that a change has not reached 30 s after keyfill saw it. Only the leader reports it.")
 	age     = describe("refresh_age_seconds", "Age of the oldest last good read among a store's polled secrets.", "store")
+	late    = describe("refresh_late", "Polled secrets whose last good read is over a tenth older than their interval.", "store")
 	overdue = describe("refresh_overdue", "Polled secrets with no good read for three of their intervals.", "store")
 	expiry  = describe("certificate_expiry_timestamp_seconds", "When the webhook's serving certificate expires.")
 )
@@ -43,7 +46,7 @@ type Gauges struct {
 
 // Describe makes Gauges a prometheus.Collector.
 func (Gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{managed, failing, delayed, age, overdue, expiry} {
+	for _, desc := range []*prometheus.Desc{managed, failing, delayed, age, late, overdue, expiry} {
 		out <- desc
 	}
 }
@@ -65,6 +68,7 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 	gauge(delayed, float64(health.Delayed))
 	for name, store := range health.Stores {
 		gauge(age, store.Age.Seconds(), name)
+		gauge(late, float64(store.Late), name)
 		gauge(overdue, float64(store.Overdue), name)
 	}
 }

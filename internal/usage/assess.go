@@ -189,6 +189,12 @@ func (a *Assessment) Roll() kube.MetadataPatch {
 	}
 }
 
+// neverRecorded reports a workload that is past a limit, as far as that shows without reading what it uses.
+func (w *workload) neverRecorded() bool {
+	const smallestState = 256
+	return w.hugeTemplate || len(w.uses) > maxObjects || w.noStampRoom || w.stateRoom < smallestState
+}
+
 // Recorded reports whether each workload that follows a Secret has a record of it. It reads no Secret.
 func (o *Observer) Recorded(ctx context.Context, secret types.NamespacedName) bool {
 	used := object{secretKind, secret.Name}
@@ -200,7 +206,7 @@ func (o *Observer) Recorded(ctx context.Context, secret types.NamespacedName) bo
 		entry, err := o.rolled(ctx, i)
 		if err != nil {
 			return false
-		} else if entry == nil {
+		} else if entry == nil || entry.Summary.neverRecorded() {
 			continue
 		}
 		recorded, p := entry.Summary.state(), o.policy(&entry.Summary)

@@ -16,6 +16,9 @@ import (
 	"github.com/keyfill/keyfill/resolver/store"
 )
 
+// justPolled is how recently a store must have answered for a worker to ask it for a value that has left the cache.
+const justPolled = 10 * time.Second
+
 // compare fills the live Secret in memory, and has admission do the same if that would change it.
 func (p *pass) compare(ctx context.Context, readings map[resolver.Target]reading) error {
 	if err := p.pace.Wait(ctx); err != nil {
@@ -32,8 +35,10 @@ func (p *pass) compare(ctx context.Context, readings map[resolver.Target]reading
 	oldest := p.oldestUsable()
 	c := fill.Compare(ctx, p.options.Filler, p.options.Cluster.MirroredTenant(p.name.Namespace), live, resolver.Options{
 		NotBefore: oldest, Background: true,
-		// Only a value that has left the cache is read here, from a store that has just answered.
-		MayRead: func(target resolver.Target) bool { r, polled := readings[target]; return polled && r.err == nil },
+		MayRead: func(target resolver.Target) bool {
+			r := readings[target]
+			return r.err == nil && time.Since(r.started) < justPolled
+		},
 	})
 	if unread := c.Reads.Unread(); len(unread) > 0 {
 		p.discover(append(p.discovered, unread...))
@@ -48,6 +53,11 @@ func (p *pass) compare(ctx context.Context, readings map[resolver.Target]reading
 		return nil
 	case errors.Is(c.Err, store.ErrUnavailable):
 		p.outcome.unavailable = c.Err
+		for target, read := range c.Reads.ByTarget {
+			if _, polled := readings[target]; polled && read.Unavailable() {
+				_ = p.poller.await(p.name, target, time.Now(), true) // so that the poller learns of it, and does the waiting
+			}
+		}
 		return nil
 	case c.Err != nil:
 		err = p.recordFault(ctx, live, c.Err)

@@ -38,6 +38,11 @@ type tracking struct {
 	// waiters are told when notBefore is met, or cannot be.
 	waiters []func()
 
+	// After a request that admission never saw, nothing is done until pausedUntil. Storing that
+	// request was a write, whose event would otherwise bring the next at once.
+	pause       time.Duration
+	pausedUntil time.Time
+
 	// behindSince is when a change was first seen that the Secret does not hold yet.
 	behindSince time.Time
 	// warned is the last warning that is still true.
@@ -61,7 +66,7 @@ func (t *tracking) see(version string, fill uint64, now time.Time) {
 		t.version, t.versionSeen = version, now
 	}
 	if t.fill != fill {
-		t.fill, t.fillSeen = fill, now
+		t.fill, t.fillSeen, t.sums = fill, now, nil
 		t.forgetDiscovered()
 	}
 }
@@ -131,7 +136,7 @@ func decide(t *tracking, readings map[resolver.Target]reading, filledFromReading
 			unread = append(unread, target)
 		case !known || sum != r.sum:
 			changed = true
-			s.changed = s.changed || known && t.checked == t.version && !r.started.Before(t.fillSeen)
+			s.changed = s.changed || known && !r.started.Before(t.fillSeen)
 		}
 	}
 	urgent := !t.notBefore.IsZero()

@@ -77,6 +77,9 @@ func (r *Refresher) StoreHealth() map[string]metrics.StoreHealth {
 		if s.Age = max(s.Age, age); age/overdueAfterIntervals > interval {
 			s.Overdue++
 		}
+		if age-interval > interval/10 {
+			s.Late++
+		}
 		stores[store] = s
 	}
 	r.poller.each(note)

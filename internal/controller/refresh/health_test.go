@@ -27,10 +27,10 @@ func TestAStoreThatCannotBePolledAgesUntilItsSecretsAreGoneOrLocated(t *testing.
 			}
 			time.Sleep(time.Minute)
 		}
-		expect(map[string]metrics.StoreHealth{"vault": {Age: 4 * time.Minute, Overdue: 2}})
+		expect(map[string]metrics.StoreHealth{"vault": {Age: 4 * time.Minute, Late: 2, Overdue: 2}})
 
 		r.health.note(b, condition{downStore: "other", interval: time.Minute})
-		expect(map[string]metrics.StoreHealth{"vault": {Age: 4 * time.Minute, Overdue: 1}, "other": {}})
+		expect(map[string]metrics.StoreHealth{"vault": {Age: 4 * time.Minute, Late: 1, Overdue: 1}, "other": {}})
 
 		r.health.note(a, condition{})
 		r.health.note(b, condition{interval: time.Minute})

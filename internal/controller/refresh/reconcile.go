@@ -70,6 +70,10 @@ func (p *pass) run(ctx context.Context) (err error) {
 		p.forget()
 		return p.letGo(ctx)
 	}
+	if left := time.Until(p.pausedUntil); left > 0 {
+		p.outcome.after, p.outcome.cause = left, errNotCalled
+		return nil
+	}
 	p.see(p.entry.ResourceVersion, fingerprint(p.entry.Summary), time.Now())
 	if err := p.keepFresh(ctx); err != nil {
 		return err

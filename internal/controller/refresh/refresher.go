@@ -2,7 +2,7 @@
 //
 // The poller does the reading, and wakes a Secret when one of its paths has changed. A reconcile
 // decides from those readings, compares the live Secret with the values that the polls left in the
-// cache, and asks admission to fill it again. So no worker waits for a store that hangs.
+// cache, and asks admission to fill it again. So a store that hangs does not occupy the workers.
 package refresh
 
 import (

@@ -13,6 +13,8 @@ import (
 	"github.com/keyfill/keyfill/internal/kube"
 )
 
+var errNotCalled = errors.New("the API server did not call keyfill's webhook; check the MutatingWebhookConfiguration")
+
 func (p *pass) refill(ctx context.Context, live *corev1.Secret, c fill.Comparison) error {
 	earlier, _ := p.written.Swap(p.name, writing)
 	written, err := p.send(ctx, c.RefillPatch(c.DataDiffers && !p.options.Recorded(ctx, p.name)))
@@ -76,8 +78,11 @@ func (p *pass) send(ctx context.Context, patch []byte) (*corev1.Secret, error) {
 		p.fill, p.fillSeen = fingerprint, time.Now() // admission may have read later than the polls
 	}
 	if written.Annotations[annotation.Request] != "" {
-		return nil, errors.New("the API server did not call keyfill's webhook; check the MutatingWebhookConfiguration")
+		p.pause = min(max(2*p.pause, 100*time.Millisecond), time.Minute)
+		p.pausedUntil = time.Now().Add(p.pause)
+		return nil, errNotCalled
 	}
+	p.pause = 0
 	return written, nil
 }
 

@@ -92,6 +92,12 @@ func (t *mountTable) learn(ctx context.Context, path string) (mount, error) {
 	return m, nil
 }
 
+// LocatesAtOnce spares the resolver a turn among the lookups that need a call.
+func (b *backend) LocatesAtOnce(path string) bool {
+	_, ok := b.mounts.known(path)
+	return ok
+}
+
 func (t *mountTable) known(path string) (mount, bool) {
 	path += "/"
 	for _, m := range t.stated {
