@@ -86,6 +86,7 @@ linters:
             - github.com/keyfill/keyfill/internal/fair
             - github.com/keyfill/keyfill/internal/metrics
             - k8s.io/client-go/util/jsonpath
+            - k8s.io/utils/ptr
           deny:
             - {pkg: github.com/keyfill/keyfill/internal, desc: the resolver knows no Kubernetes object}
             - {pkg: k8s.io, desc: the resolver knows no Kubernetes object}

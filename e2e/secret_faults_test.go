@@ -54,11 +54,11 @@ func (f *fixture) addDataWebhook(name, reinvocation string) {
 	})
 }
 
-// awaitBesideSeen is awaitData for a Secret that the data webhook has written to.
-func (f *fixture) awaitBesideSeen(name string, want fields) {
+// awaitBesideSeen is awaitData for the Secret db, which the data webhook has written to.
+func (f *fixture) awaitBesideSeen(want fields) {
 	f.t.Helper()
 	f.eventually(func() error {
-		secret := f.getSecret(name)
+		secret := f.getSecret("db")
 		delete(secret.Data, "seen")
 		return hasData(secret, want)
 	})
@@ -86,20 +86,20 @@ func TestAnotherWebhookThatChangesData(t *testing.T) {
 			f.create(f.withData(f.secret("db", annotations{"keyfill.io/inline": "true", "data.keyfill.io/password": dbPassword}),
 				fields{"url": "db://<" + dbPassword + ">"}))
 			f.putVault("db", fields{"password": value("two")})
-			f.awaitBesideSeen("db", holding(value("two")))
+			f.awaitBesideSeen(holding(value("two")))
 
 			f.deleteInVault("db")
 			f.awaitFault("db", "not found")
 			f.putVault("db", fields{"password": value("three") + "\n"})
 			if other.hasLastWord {
-				f.awaitBesideSeen("db", holding(value("three")))
+				f.awaitBesideSeen(holding(value("three")))
 				f.awaitFault("db", "admission webhook")
 				f.expectNoMoreWrites("db")
 				return
 			}
-			f.awaitBesideSeen("db", holding(value("three")+"\n"))
+			f.awaitBesideSeen(holding(value("three")+"\n"))
 			f.putVault("db", fields{"password": value("four") + "\n"})
-			f.awaitBesideSeen("db", holding(value("four")+"\n"))
+			f.awaitBesideSeen(holding(value("four")+"\n"))
 			f.awaitFault("db", "")
 			f.expectNoMoreWrites("db")
 		})

@@ -61,7 +61,7 @@ var (
 // are compiles only if each field has exactly the type T.
 func are[T any](...*T) {}
 
-var _ = func(f secret.Filler, e secret.KeyError, s secret.Summary, d secret.Description, a secret.Answer, o workload.Observer, u workload.Usage) {
+var _ = func(f secret.Filler, e secret.KeyError, s secret.Summary, d secret.Description, a secret.Answer, o *workload.Observer, u workload.Usage) {
 	are[*resolver.Resolver](&f.Resolver)
 	are[func() hashkey.Key](&f.Key, &o.Key)
 	are[func() *config.Config](&f.Config, &o.Config)

@@ -66,7 +66,8 @@ func (w *world) checkWrite(change write) {
 // checkFilled is promises 1 and 3: every key has a value from its store, and none older than it had.
 func (w *world) checkFilled(old, s *corev1.Secret) {
 	m := manifestOf(s)
-	if !slices.Equal(sortedKeys(s.Data), sortedKeys(m.Keys)) || s.Annotations[annotation.Request] != "" {
+	leftRequest := s.Annotations[annotation.Request] != "" && !w.faults.get().entriesGone // only admission can take it off
+	if !slices.Equal(sortedKeys(s.Data), sortedKeys(m.Keys)) || leftRequest {
 		w.failf("promise 1: Secret %s is stored with the keys %v and the annotations %v", s.Name, sortedKeys(s.Data), sortedKeys(s.Annotations))
 	}
 	for key, r := range m.Keys {
