@@ -97,9 +97,9 @@ func TestAnotherWebhookThatChangesData(t *testing.T) {
 				f.expectNoMoreWrites("db")
 				return
 			}
-			f.awaitBesideSeen(holding(value("three")+"\n"))
+			f.awaitBesideSeen(holding(value("three") + "\n"))
 			f.putVault("db", fields{"password": value("four") + "\n"})
-			f.awaitBesideSeen(holding(value("four")+"\n"))
+			f.awaitBesideSeen(holding(value("four") + "\n"))
 			f.awaitFault("db", "")
 			f.expectNoMoreWrites("db")
 		})
