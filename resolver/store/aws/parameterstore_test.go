@@ -23,6 +23,7 @@ func openParameters(t *testing.T, endpoint string) store.Store {
 }
 
 func putParameter(t *testing.T, name, value string) (version string) {
+	cluster.SkipIfShort(t)
 	check(t, moto.PutParameter(t.Context(), name, value))
 	out, err := moto.ParameterStore().GetParameter(t.Context(), &ssm.GetParameterInput{Name: &name})
 	check(t, err)

@@ -153,6 +153,7 @@ func awaitRead(t *testing.T, s store.Store, path string, wanted func(error) bool
 }
 
 func toVault(t *testing.T) http.Handler {
+	cluster.SkipIfShort(t)
 	target, err := url.Parse(server.Address)
 	check(t, err)
 	return httputil.NewSingleHostReverseProxy(target)
