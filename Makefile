@@ -27,7 +27,7 @@ lint: tools ## Check the Go code, its imports and exported API, go.mod, the char
 	manifests/generate.sh $(call tool,helm) --check
 
 # The tests leave vet to lint.
-unit: ## Run the tests that need no server, in under a minute once compiled
+unit: ## Run the tests that need no server
 	go test -short -vet=off ./...
 
 RACE ?= 1
